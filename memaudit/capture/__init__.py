@@ -1,0 +1,1 @@
+"""Live sources: a file per collector."""

@@ -1,0 +1,1 @@
+"""The places that stamps are seeded into: a file per channel."""

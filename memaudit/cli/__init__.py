@@ -1,0 +1,57 @@
+"""The `memaudit` command. Each file in commands/ defines one subcommand, named `command`."""
+
+import importlib
+import pkgutil
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from memaudit import __version__
+from memaudit.cli.exits import exit_code
+
+
+class _LazyGroup(click.Group):
+    """Imports a command only when it is named: start-up costs memory that holds evidence."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        folder = Path(__file__).parent / "commands"
+        return [module.name for module in pkgutil.iter_modules([str(folder)])]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.commands.{cmd_name}").command
+        return command
+
+
+@click.group(
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="memaudit")
+def cli() -> None:
+    """Find what is still in memory, where, and who holds it.
+
+    \b
+    Example:
+      memaudit seed && sudo memaudit scan
+
+    \b
+    Exit codes:
+      0 clean or done   1 found   2 error   3 inconclusive
+    """
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise KeyboardInterrupt
+
+
+def main() -> NoReturn:
+    # Unwinding is what unloads modules, stops guests and wipes buffers.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    sys.exit(exit_code(cli))

@@ -1,0 +1,1 @@
+"""A thin file per command. Each imports what it needs inside its function, to keep help fast."""

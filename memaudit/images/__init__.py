@@ -1,0 +1,1 @@
+"""Memory images: a file per format."""

@@ -1,0 +1,83 @@
+"""What every image format and every live collector looks like to the rest of memaudit."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Self
+
+from memaudit.errors import UnreadableError
+from memaudit.ranges import Gap, Range, total_size
+from memaudit.result import AddressSpace, Origin
+
+OUTSIDE_RAM = ["files on disk", "swap", "video and device memory"]
+
+
+class Source(ABC):
+    """Memory with addresses. Every source gives one pass; most also give random access.
+
+    A source that finds out as it goes completes `ranges`, `gaps` and `doubts` during the pass.
+    """
+
+    def __init__(self, origin: Origin, scope: str) -> None:
+        self.origin = origin
+        self.scope = scope
+        self.outside = list(OUTSIDE_RAM)
+        self.address_space: AddressSpace = "physical"
+        self.live = False
+        """It reads this machine, so it is scanned in one process through one locked buffer."""
+        self.pid: int | None = None
+        """The running process whose virtual memory this is."""
+        self.ranges: list[Range] = []
+        """The addresses it holds: sorted, and merged where they touch."""
+        self.gaps: list[Gap] = []
+        self.doubts: list[str] = []
+        """Missing data that has no address, such as a filtered dump. Rules out `clean`."""
+        self.notes: list[str] = []
+        self.resources = ExitStack()
+        """Released when the source is closed."""
+
+    @abstractmethod
+    def read_pass(self, buffer: memoryview) -> Iterator[Range]:
+        """Fill `buffer` from its start again and again, and yield the addresses it then holds.
+
+        `buffer` is page-aligned. What cannot be read goes into `gaps` or `doubts`, and the pass
+        carries on as far as it can.
+        """
+
+    def read(self, address: int, size: int) -> bytes:
+        """Exactly these bytes, or UnreadableError. For kernel structures, not for bulk data."""
+        raise UnreadableError(f"{self.origin.name} can be read only once, from start to end")
+
+    @property
+    def expected_size(self) -> int | None:
+        """How many bytes a pass will yield, if that is known beforehand."""
+        return total_size(self.ranges) or None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.resources.close()
+
+
+class SeekableSource(Source):
+    """A source that knows its ranges up front and can read any part of them."""
+
+    @abstractmethod
+    def read_into(self, address: int, buffer: memoryview) -> None:
+        """Fill all of `buffer`, or raise UnreadableError."""
+
+    def read(self, address: int, size: int) -> bytes:
+        buffer = bytearray(size)
+        self.read_into(address, memoryview(buffer))
+        return bytes(buffer)
+
+    def read_pass(self, buffer: memoryview) -> Iterator[Range]:
+        for whole in self.ranges:
+            for piece in whole.pieces(len(buffer)):
+                try:
+                    self.read_into(piece.start, buffer[: piece.size])
+                except UnreadableError as error:
+                    self.gaps.append(Gap(piece.start, piece.end, str(error)))
+                else:
+                    yield piece

@@ -1,0 +1,1 @@
+"""The kernel in a source, opened with no symbol files."""

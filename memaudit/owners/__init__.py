@@ -1,0 +1,1 @@
+"""Who holds an address: a file per kind of owner."""

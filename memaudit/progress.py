@@ -1,0 +1,10 @@
+"""How long jobs tell their caller how far they are."""
+
+from collections.abc import Callable
+
+Progress = Callable[[int, int | None], None]
+"""Called with the amount done so far and the total, if that is known."""
+
+
+def silent(done: int, total: int | None) -> None:
+    """For callers that show no progress."""

@@ -1,0 +1,1 @@
+"""One pass over a source for stamps, secrets and rules."""
