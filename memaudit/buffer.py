@@ -3,8 +3,18 @@
 import ctypes
 import mmap
 from typing import Self
+from weakref import WeakSet
+
+from memaudit.ranges import Range
 
 libc = ctypes.CDLL(None, use_errno=True)
+
+_buffers: WeakSet["LockedBuffer"] = WeakSet()
+
+
+def locked_ranges() -> list[Range]:
+    """The virtual addresses of every buffer in this process. Live scans leave them out."""
+    return [Range(each.address, each.address + len(each.view)) for each in _buffers]
 
 
 class LockedBuffer:
@@ -20,6 +30,7 @@ class LockedBuffer:
         self.view = memoryview(self._memory)[:size]
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         self.locked = libc.mlock(ctypes.c_void_p(self.address), ctypes.c_size_t(size)) == 0
+        _buffers.add(self)
 
     def wipe(self) -> None:
         ctypes.memset(self.address, 0, len(self._memory))

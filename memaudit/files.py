@@ -3,7 +3,6 @@
 import errno
 import os
 import secrets
-import tomllib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -32,9 +31,10 @@ def read_text(path: Path, limit: int = TEXT_FILE_LIMIT) -> str:
 
 
 def read_toml(path: Path, model: type[T]) -> T:
+    text = read_text(path)
     try:
-        return msgspec.convert(tomllib.loads(read_text(path)), model)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        return msgspec.toml.decode(text, type=model)
+    except (msgspec.DecodeError, MemauditError) as error:
         raise MemauditError(f"{path}: {error}") from None
     except RecursionError:
         raise MemauditError(f"{path} is nested too deeply: check the name") from None

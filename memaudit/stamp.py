@@ -4,6 +4,7 @@ Stamps are handled as four separate columns of 64-bit words. No temporary array 
 whole stamp, so making and checking them leaves no copy in this process.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,12 +26,15 @@ CHANNELS = (
     "tmpfs", "swap", "x11", "wayland", "drm", "pulse", "vm", "retention",
 )  # fmt: skip
 
+# A later release may have seeded a channel that this one does not know.
+_CHANNEL_NAMES = CHANNELS + tuple(f"channel-{number}" for number in range(len(CHANNELS), 256))
 _PREFIX_WORD = int.from_bytes(PREFIX, "little")
 _PREFIX_BITS = 8 * len(PREFIX)
-_RUN_TAIL_BITS = 64 - SERIAL_BITS
+_RUN_TAIL_BITS = np.uint64(64 - SERIAL_BITS)
+_RUN_TAIL = np.uint64((1 << 64 - SERIAL_BITS) - 1)
 # Keeps small serials from being mostly zero bits, which would hide decay toward zero.
-_SERIAL_MASK = 0xA569C3965A
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_SERIAL_MASK = np.uint64(0xA569C3965A)
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _BATCH = 8192
 
 
@@ -43,45 +47,55 @@ class Series(NamedTuple):
     @property
     def key(self) -> int:
         """Bytes 6 to 10 of each of its stamps, as a little-endian number."""
-        return CHANNELS.index(self.channel) | int.from_bytes(bytes.fromhex(self.run), "little") << 8
+        number = _CHANNEL_NAMES.index(self.channel)
+        return int.from_bytes(bytes([number]) + bytes.fromhex(self.run), "little")
 
     @classmethod
     def from_key(cls, key: int) -> Self:
-        number = key & 0xFF
-        channel = CHANNELS[number] if number < len(CHANNELS) else f"channel-{number}"
-        return cls((key >> 8).to_bytes(4, "little").hex(), channel)
+        return cls((key >> 8).to_bytes(4, "little").hex(), _CHANNEL_NAMES[key & 0xFF])
 
 
 def words(series: Series, serials: Words) -> tuple[Words, Words, Words, Words]:
     """The four words of the stamps with these serial numbers."""
     head = np.full(serials.shape, _PREFIX_WORD | (series.key & 0xFFFF) << _PREFIX_BITS, np.uint64)
-    label = (serials ^ _SERIAL_MASK) << _RUN_TAIL_BITS | series.key >> 16
+    label = (serials ^ _SERIAL_MASK) << _RUN_TAIL_BITS | np.uint64(series.key >> 16)
     return head, label, *_checksum(head, label)
 
 
 def fill(buffer: memoryview | bytearray, series: Series, first_serial: int = 0) -> int:
     """Write as many consecutive stamps as fit straight into `buffer`, and return how many."""
-    count = len(buffer) // SIZE
-    rows = np.frombuffer(buffer, "<u8", count * 4).reshape(count, 4)
-    for start in range(0, count, _BATCH):
+    for column, values in _columns(buffer, series, first_serial):
+        column[:] = values
+    return len(buffer) // SIZE
+
+
+def is_filled(buffer: memoryview | bytearray, series: Series, first_serial: int = 0) -> bool:
+    """Whether `buffer` holds what `fill` would write."""
+    return all(np.array_equal(*pair) for pair in _columns(buffer, series, first_serial))
+
+
+def _columns(
+    buffer: memoryview | bytearray, series: Series, first_serial: int
+) -> Iterator[tuple[Words, Words]]:
+    rows = np.frombuffer(buffer, "<u8", len(buffer) // SIZE * 4).reshape(-1, 4)
+    for start in range(0, len(rows), _BATCH):
         batch = rows[start : start + _BATCH]
-        serials = np.arange(len(batch), dtype=np.uint64) + (first_serial + start)
-        for column, values in enumerate(words(series, serials)):
-            batch[:, column] = values
-    return count
-
-
-def has_prefix(head: Words) -> NDArray[np.bool_]:
-    return np.equal(head & (1 << _PREFIX_BITS) - 1, _PREFIX_WORD)
+        serials = np.arange(len(batch), dtype=np.uint64) + np.uint64(first_serial + start)
+        yield from zip(batch.T, words(series, serials), strict=True)
 
 
 def are_valid(head: Words, label: Words, first: Words, second: Words) -> NDArray[np.bool_]:
     expected_first, expected_second = _checksum(head, label)
-    return has_prefix(head) & np.equal(first, expected_first) & np.equal(second, expected_second)
+    valid: NDArray[np.bool_] = head & np.uint64((1 << _PREFIX_BITS) - 1) == _PREFIX_WORD
+    valid &= first == expected_first
+    valid &= second == expected_second
+    return valid
 
 
 def series_keys(head: Words, label: Words) -> Words:
-    return head >> _PREFIX_BITS | (label & (1 << _RUN_TAIL_BITS) - 1) << 16
+    keys = (label & _RUN_TAIL) << np.uint64(16)
+    keys |= head >> _PREFIX_BITS
+    return keys
 
 
 def serials(label: Words) -> Words:
@@ -89,7 +103,7 @@ def serials(label: Words) -> Words:
 
 
 def _checksum(head: Words, label: Words) -> tuple[Words, Words]:
-    first = _mix(head * np.uint64(_GOLDEN_RATIO) + label)
+    first = _mix(head * _GOLDEN_RATIO + label)
     return first, _mix(first + label)
 
 

@@ -4,19 +4,32 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 import click
 
 from memaudit.progress import Progress, silent
 from memaudit.text import printable
 
+if TYPE_CHECKING:
+    from memaudit.result import Result
+
 _SECONDS_BEFORE_BAR = 0.5
 
 
-def print_json(document: object) -> None:
+def print_json(document: object, *, stderr: bool = False) -> None:
     import msgspec
 
-    click.echo(msgspec.json.format(msgspec.json.encode(document)))
+    click.echo(msgspec.json.format(msgspec.json.encode(document)), err=stderr)
+
+
+def print_result(result: "Result", as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        from memaudit.render.terminal import show_result
+
+        show_result(result)
 
 
 def say(message: str) -> None:

@@ -1,7 +1,7 @@
 """What every image format and every live collector looks like to the rest of memaudit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Self
 
@@ -33,6 +33,8 @@ class Source(ABC):
         self.doubts: list[str] = []
         """Missing data that has no address, such as a filtered dump. Rules out `clean`."""
         self.notes: list[str] = []
+        self.checks: list[Callable[[Source], None]] = []
+        """Run after the pass, to hold what was read against what should have been."""
         self.resources = ExitStack()
         """Released when the source is closed."""
 
@@ -47,6 +49,11 @@ class Source(ABC):
     def read(self, address: int, size: int) -> bytes:
         """Exactly these bytes, or UnreadableError. For kernel structures, not for bulk data."""
         raise UnreadableError(f"{self.origin.name} can be read only once, from start to end")
+
+    def finish(self) -> None:
+        """Called once the pass is over."""
+        for check in self.checks:
+            check(self)
 
     @property
     def expected_size(self) -> int | None:
@@ -66,6 +73,10 @@ class SeekableSource(Source):
     @abstractmethod
     def read_into(self, address: int, buffer: memoryview) -> None:
         """Fill all of `buffer`, or raise UnreadableError."""
+
+    def map(self, address: int, size: int) -> memoryview | None:
+        """As much of these bytes as can be viewed with no copy, if any."""
+        return None
 
     def read(self, address: int, size: int) -> bytes:
         buffer = bytearray(size)

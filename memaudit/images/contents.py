@@ -1,0 +1,154 @@
+"""The bytes of an image file, before any format gives them addresses."""
+
+import errno
+import io
+import mmap
+import os
+from abc import ABC, abstractmethod
+from typing import Protocol
+
+from memaudit.errors import UnreadableError
+from memaudit.units import KIB, MIB
+
+# Linux 5.14 and later; Python has no name for it.
+_MADV_POPULATE_READ = 22
+
+
+class Contents(ABC):
+    size: int | None = None
+    """Known for a plain file only."""
+
+    @abstractmethod
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        """Fill `buffer` and return the count, which is short only where the bytes end."""
+
+    def read(self, offset: int, size: int) -> bytes:
+        # Sizes come from headers, so memory is taken only as the bytes really arrive.
+        parts = []
+        for start in range(offset, offset + size, MIB):
+            part = memoryview(bytearray(min(MIB, offset + size - start)))
+            count = self.read_into(start, part)
+            parts.append(part[:count])
+            if count < len(part):
+                break
+        return b"".join(parts)
+
+    def read_exactly(self, offset: int, size: int) -> bytes:
+        data = self.read(offset, size)
+        if len(data) < size:
+            raise UnreadableError("the image is cut short")
+        return data
+
+    def random_access(self) -> "Contents":
+        """The same bytes, readable in any order."""
+        return self
+
+
+class PlainFile(Contents):
+    """A regular file or a block device."""
+
+    size: int
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self.size = os.lseek(descriptor, 0, os.SEEK_END)
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        wanted = buffer[: max(self.size - offset, 0)]
+        done = 0
+        try:
+            while done < len(wanted) and (
+                count := os.preadv(self.descriptor, [wanted[done:]], offset + done)
+            ):
+                done += count
+        except OSError as error:
+            raise UnreadableError(f"the image could not be read: {error.strerror}") from None
+        return done
+
+    def map(self, offset: int, size: int) -> memoryview | None:
+        """A view with no copy, where the file allows. Reading it after a truncation is SIGBUS."""
+        slack = offset % mmap.ALLOCATIONGRANULARITY
+        try:
+            mapping = mmap.mmap(
+                self.descriptor, slack + size, prot=mmap.PROT_READ, offset=offset - slack
+            )
+        except (OSError, ValueError):
+            return None
+        mapping.madvise(mmap.MADV_SEQUENTIAL)
+        try:
+            mapping.madvise(_MADV_POPULATE_READ)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                return None
+        return memoryview(mapping)[slack:]
+
+
+class Readable(Protocol):
+    def readinto(self, buffer: memoryview, /) -> int | None: ...
+
+
+class Stream(Contents):
+    """Bytes that arrive once. Only what `read` last fetched can be read again."""
+
+    def __init__(self, file: Readable) -> None:
+        self._file = file
+        self._position = 0
+        self._recent = b""
+        self._failure: UnreadableError | None = None
+
+    def read(self, offset: int, size: int) -> bytes:
+        data = super().read(offset, size)
+        if offset + len(data) == self._position and len(data) > len(self._recent):
+            self._recent = data
+        return data
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        done = 0
+        if offset < self._position:
+            behind = self._position - offset
+            if behind > len(self._recent):
+                raise UnreadableError("this image is not in reading order: scan it as a plain file")
+            again = memoryview(self._recent)[-behind:][: len(buffer)]
+            done = len(again)
+            buffer[:done] = again
+        while offset > self._position:
+            if not self._pull(memoryview(bytearray(min(offset - self._position, 256 * KIB)))):
+                break
+        while done < len(buffer) and (count := self._pull(buffer[done:])):
+            done += count
+        # What arrived before a failure is delivered first.
+        if self._failure and not done:
+            raise self._failure
+        return done
+
+    def _pull(self, buffer: memoryview) -> int:
+        if self._failure:
+            return 0
+        try:
+            count = self._file.readinto(buffer) or 0
+        except UnreadableError as error:
+            self._failure = error
+            return 0
+        if count:
+            self._position += count
+            self._recent = b""
+        return count
+
+    def random_access(self) -> Contents:
+        raise UnreadableError("a stream can be read only once: scan a file to learn the owners")
+
+
+class ContentsFile(io.RawIOBase):
+    """Contents as a file object, for libraries that want one."""
+
+    def __init__(self, contents: Contents, offset: int = 0) -> None:
+        self._contents = contents
+        self.offset = offset
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        count = self._contents.read_into(self.offset, memoryview(buffer))
+        self.offset += count
+        return count

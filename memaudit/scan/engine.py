@@ -1,0 +1,97 @@
+"""One pass of every matcher over a source."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from memaudit.errors import UnreadableError
+from memaudit.images.source import SeekableSource, Source
+from memaudit.ranges import Gap, Range, total_size
+from memaudit.scan.sequential import PassBuffer
+from memaudit.scan.tally import Tally
+from memaudit.scan.window import Matcher, Window
+from memaudit.units import KIB, MIB
+
+_PART_SIZE = 64 * MIB
+_BLOCK_SIZE = MIB
+_LIVE_BLOCK_SIZE = 256 * KIB
+_WORTH_FORKING = 32 * MIB
+
+
+class Scanner:
+    """Its buffer is taken at once, so a scanner made early disturbs nothing later."""
+
+    def __init__(self, matchers: Sequence[Matcher], *, live: bool = False) -> None:
+        self._matchers = matchers
+        self._reach = max(matcher.reach for matcher in matchers)
+        self._block_size = max(_LIVE_BLOCK_SIZE if live else _BLOCK_SIZE, 16 * self._reach)
+        self._buffer = PassBuffer(self._block_size, self._reach)
+
+    def scan(self, source: Source) -> Iterator[Tally]:
+        """Tallies of consecutive stretches, as they are done."""
+        if (
+            isinstance(source, SeekableSource)
+            and not source.live
+            and total_size(source.ranges) >= _WORTH_FORKING
+        ):
+            from memaudit.scan.parallel import scan_parts
+
+            jobs = len(os.sched_getaffinity(0))
+            size = min(_PART_SIZE, max(total_size(source.ranges) // (4 * jobs) // MIB, 4) * MIB)
+            parts = [part for whole in source.ranges for part in whole.pieces(size)]
+            fast, careful = (partial(self._scan_part, source, mapped) for mapped in (True, False))
+            yield from scan_parts(parts, fast, careful, jobs)
+            return
+        for window in self._buffer.windows(source):
+            tally = Tally()
+            self._match(window, tally)
+            yield tally
+
+    def _match(self, window: Window, tally: Tally) -> None:
+        for matcher in self._matchers:
+            matcher.match(window, tally)
+        tally.scanned_bytes += window.stop - window.start
+
+    def _scan_part(self, source: SeekableSource, mapped: bool, part: Range) -> Tally:
+        tally = Tally()
+        whole = source.ranges[bisect_right(source.ranges, part.start, key=lambda r: r.start) - 1]
+        position = part.start
+        while position < part.end:
+            rest = Range(position, part.end)
+            window = self._map(source, whole, rest) if mapped else None
+            if window is None:
+                # One block is read with a copy; that also gets past a seam between two extents.
+                block = next(rest.pieces(self._block_size))
+                try:
+                    window = self._read(source, whole, block)
+                except UnreadableError as error:
+                    tally.gaps.append(Gap(block.start, block.end, str(error)))
+                    position = block.end
+                    continue
+            self._match(window, tally)
+            position = window.address + window.stop
+        if tally.hits:
+            tally.hits = [np.concatenate(tally.hits)]
+        return tally
+
+    def _with_margins(self, part: Range, whole: Range) -> Range:
+        reach = self._reach
+        return Range(max(part.start - reach, whole.start), min(part.end + reach, whole.end))
+
+    def _map(self, source: SeekableSource, whole: Range, part: Range) -> Window | None:
+        wanted = self._with_margins(part, whole)
+        data = source.map(wanted.start, wanted.size)
+        if data is None:
+            return None
+        start = part.start - wanted.start
+        stop = start + part.size if len(data) == wanted.size else len(data) - self._reach
+        return Window(wanted.start, data, start, stop) if stop > start else None
+
+    def _read(self, source: SeekableSource, whole: Range, part: Range) -> Window:
+        wanted = self._with_margins(part, whole)
+        data = self._buffer.memory.view[: wanted.size]
+        source.read_into(wanted.start, data)
+        return Window(wanted.start, data, part.start - wanted.start, part.end - wanted.start)

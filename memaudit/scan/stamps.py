@@ -1,0 +1,178 @@
+"""Find and validate stamps, in every form that docs/stamps.md lists."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import stringzilla
+from numpy.typing import NDArray
+from pyroaring import BitMap64
+
+from memaudit import stamp
+from memaudit.scan.tally import TRACER, TRACERS_PER_NEEDLE, Tally, make_hits
+from memaudit.scan.window import Window
+from memaudit.stamp import Words
+from memaudit.units import KIB
+
+Bytes = NDArray[np.uint8]
+Positions = NDArray[np.intp]
+
+# Every form holds one pixel that is all magic. That pixel is a stamp's anchor.
+_ANCHOR = stamp.MAGIC[:3]
+# Small enough that the arrays made from it stay in the CPU's cache.
+_CHUNK = 256 * KIB
+_FORMAT_INDEX = len(stamp.MAGIC)
+
+
+class _Form(NamedTuple):
+    name: str
+    offsets: Positions
+    """Where each byte of the stamp lies, from its anchor."""
+
+
+def _pixel_forms() -> Iterator[_Form]:
+    for name, pitch, swapped in (
+        ("pixels", 4, False),
+        ("pixels-swapped", 4, True),
+        ("packed-pixels-swapped", 3, True),
+    ):
+        for bytes_before_anchor in range(3):
+            pixel, colour = np.divmod(np.arange(stamp.SIZE) - bytes_before_anchor, 3)
+            yield _Form(name, pixel * pitch + (2 - colour if swapped else colour))
+
+
+_PLAIN = _Form("plain", np.arange(stamp.SIZE))
+_PIXEL_FORMS = list(_pixel_forms())
+_FORMAT_OFFSETS = {int(form.offsets[_FORMAT_INDEX]) for form in (_PLAIN, *_PIXEL_FORMS)}
+
+
+class StampMatcher:
+    reach = 64
+
+    def __init__(self, *, runs: Sequence[str] = (), trace: bool = False) -> None:
+        self._run_keys = [stamp.Series(run, stamp.CHANNELS[0]).key >> 8 for run in runs]
+        self._trace = trace
+
+    def match(self, window: Window, tally: Tally) -> None:
+        text = stringzilla.Str(window.data)
+        data = np.frombuffer(window.data, np.uint8)
+        position = window.start
+        limit = min(window.stop + len(_ANCHOR) - 1, len(data))
+        while position < window.stop and (start := text.find(_ANCHOR, position, limit)) >= 0:
+            stop = min(start + _CHUNK, window.stop)
+            position = self._match_solid(window.address, data, start, stop, tally)
+            if position == start:
+                self._match_scattered(window.address, data, start, stop, tally)
+                position = stop
+
+    def _match_solid(self, base: int, data: Bytes, start: int, stop: int, tally: Tally) -> int:
+        """Take stamps that lie end to end without searching. Returns where they stop."""
+        count = min(-((start - stop) // stamp.SIZE), (len(data) - start) // stamp.SIZE)
+        rows = data[start : start + count * stamp.SIZE].reshape(count, stamp.SIZE)
+        if not count or not np.all(rows[:, _FORMAT_INDEX] == stamp.FORMAT_BYTE):
+            return start
+        words = [column.copy() for column in rows.view("<u8").T]
+        if not stamp.are_valid(*words).all():
+            return start
+        end = start + count * stamp.SIZE
+        self._record(base, np.arange(start, end, stamp.SIZE), words, _PLAIN, tally)
+        return end
+
+    def _match_scattered(self, base: int, data: Bytes, start: int, stop: int, tally: Tally) -> None:
+        anchors = _likely_anchors(data, start, stop)
+        for form in (_PLAIN, *_PIXEL_FORMS):
+            if not len(anchors):
+                return
+            low = np.searchsorted(anchors, -form.offsets.min())
+            fitting = anchors[low : np.searchsorted(anchors, len(data) - form.offsets.max())]
+            likely = fitting[data[fitting + form.offsets[_FORMAT_INDEX]] == stamp.FORMAT_BYTE]
+            if not len(likely):
+                continue
+            words = _gather(data, likely, form)
+            valid = stamp.are_valid(*words)
+            if valid.any():
+                likely = likely[valid]
+                self._record(base, likely, [each[valid] for each in words], form, tally)
+                if form is _PLAIN:
+                    anchors = _outside_magic(anchors, likely)
+
+    def _record(
+        self, base: int, anchors: Positions, words: Sequence[Words], form: _Form, tally: Tally
+    ) -> None:
+        keys = stamp.series_keys(words[0], words[1])
+        if self._run_keys:
+            wanted = np.isin(keys >> np.uint64(8), self._run_keys)
+            if not wanted.any():
+                return
+            anchors, keys, words = anchors[wanted], keys[wanted], [each[wanted] for each in words]
+        serials = stamp.serials(words[1])
+        addresses = (anchors + form.offsets.min()).astype(np.uint64) + np.uint64(base)
+        size = int(np.ptp(form.offsets)) + 1
+        firsts, counts = _runs((keys[1:] != keys[:-1]) | (np.diff(addresses) != size))
+        tally.hits.append(make_hits(addresses[firsts], keys[firsts], size, form.name, count=counts))
+        for key, chosen in _group(keys, firsts):
+            _add_serials(tally.serials[key], serials[chosen])
+            if self._trace:
+                _trace(tally, key, words[3][chosen], serials[chosen], addresses[chosen])
+
+
+def _likely_anchors(data: Bytes, start: int, stop: int) -> Positions:
+    """Three magic bytes with the format byte near. A grey picture has only the former."""
+    size = min(stop, len(data) - max(_FORMAT_OFFSETS)) - start
+    if size <= 0:
+        return np.empty(0, np.intp)
+    part = data[start : start + size + max(_FORMAT_OFFSETS)]
+    is_magic, is_format = part == stamp.MAGIC_BYTE, part == stamp.FORMAT_BYTE
+    likely = np.zeros(size, np.bool_)
+    for offset in _FORMAT_OFFSETS:
+        likely |= is_format[offset : offset + size]
+    for offset in range(len(_ANCHOR)):
+        likely &= is_magic[offset : offset + size]
+    return np.flatnonzero(likely) + start
+
+
+def _outside_magic(anchors: Positions, plain_stamps: Positions) -> Positions:
+    """A plain stamp's magic holds three anchors, which no other form can use."""
+    taken = np.zeros(anchors[-1] - anchors[0] + len(stamp.MAGIC), np.bool_)
+    for offset in range(len(stamp.MAGIC) - len(_ANCHOR) + 1):
+        taken[plain_stamps + (offset - anchors[0])] = True
+    return np.compress(~taken[anchors - anchors[0]], anchors)
+
+
+def _gather(data: Bytes, anchors: Positions, form: _Form) -> list[Words]:
+    if form is _PLAIN:
+        word_at = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
+        return [word_at[anchors + offset] for offset in range(0, stamp.SIZE, 8)]
+    return [data[anchors[:, None] + part].view("<u8")[:, 0] for part in form.offsets.reshape(4, 8)]
+
+
+def _runs(breaks: NDArray[np.bool_]) -> tuple[Positions, Positions]:
+    """The first index and the length of each run, given where one item does not lead on."""
+    edges = np.concatenate(([0], np.flatnonzero(breaks) + 1, [len(breaks) + 1]))
+    return edges[:-1], np.diff(edges)
+
+
+def _group(keys: Words, firsts: Positions) -> Iterator[tuple[int, slice | Positions]]:
+    if np.all(keys[firsts] == keys[0]):
+        yield int(keys[0]), slice(None)
+        return
+    order = np.argsort(keys, kind="stable")
+    for chosen in np.split(order, _runs(np.diff(keys[order]) != 0)[0][1:]):
+        yield int(keys[chosen[0]]), chosen
+
+
+def _add_serials(seen: BitMap64, serials: Words) -> None:
+    firsts, counts = _runs(np.diff(serials) != 1)
+    if len(firsts) * 8 > len(serials):
+        seen.update(array("Q", serials.tobytes()))
+        return
+    for first, count in zip(serials[firsts].tolist(), counts.tolist(), strict=True):
+        seen.add_range(first, first + count)
+
+
+def _trace(tally: Tally, key: int, ranks: Words, serials: Words, addresses: Words) -> None:
+    cutoff = np.partition(ranks, min(TRACERS_PER_NEEDLE, len(ranks) - 1))[:TRACERS_PER_NEEDLE]
+    chosen = ranks <= cutoff.max()
+    columns = [ranks[chosen], serials[chosen], addresses[chosen]]
+    tally.add_tracers(key, np.rec.fromarrays(columns, dtype=TRACER))
