@@ -10,6 +10,6 @@ lime.ko:
 	cp "$(SOURCE)"/*.c "$(SOURCE)"/*.h build
 	printf 'obj-m := lime.o\nlime-objs := %s\n' "$$(cd build && echo *.c | sed 's/\.c/.o/g')" \
 		>build/Kbuild
-	$(MAKE) -C "$(HEADERS)" M="$(CURDIR)/build" modules
+	$(MAKE) -C "$(HEADERS)" M="$(CURDIR)/build" CONFIG_DEBUG_INFO_BTF_MODULES= modules
 	strip --strip-debug -o $@ build/lime.ko
 	rm -r build

@@ -1,1 +1,1 @@
-"""Live sources: a file per collector."""
+"""Live sources: this machine, one of its processes, or a virtual machine seen from outside."""

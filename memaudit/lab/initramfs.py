@@ -3,6 +3,7 @@
 import lzma
 import shutil
 import stat
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from memaudit.capture.tools import run_tool
@@ -20,24 +21,29 @@ def build_initramfs(kernel: Kernel) -> Path:
 
     def fill(folder: Path) -> None:
         files = {"init": init, "busybox": fetch_busybox().read_bytes()}
-        for number, module in enumerate(_drivers(kernel)):
-            files[f"{number:02}.ko"] = _unpacked(module)
-        members = [_cpio_member(name, data) for name, data in files.items()]
-        (folder / "initrd.img").write_bytes(b"".join([*members, _cpio_member("TRAILER!!!", b"")]))
+        for number, module in enumerate(module_images(kernel, _DRIVERS)):
+            files[f"{number:02}.ko"] = module
+        (folder / "initrd.img").write_bytes(cpio_archive(files))
         shutil.copyfile(kernel.image, folder / "vmlinuz")
 
     key = fingerprint(init, _DRIVERS, kernel.image, kernel.image.stat().st_mtime_ns)
     return cached(f"boot-{key}", fill) / "initrd.img"
 
 
-def _drivers(kernel: Kernel) -> list[Path]:
-    """In the order of loading."""
+def cpio_archive(files: Mapping[str, bytes]) -> bytes:
+    """Executable files in the root of an initramfs."""
+    return b"".join(_cpio_member(*member) for member in [*files.items(), ("TRAILER!!!", b"")])
+
+
+def module_images(kernel: Kernel, names: Sequence[str]) -> list[bytes]:
+    """These modules and those that they need, in the order of loading."""
     plan = run_tool(
         "modprobe", "--dirname", kernel.root, "--set-version", kernel.release,
-        "--config", "/dev/null", "--show-depends", "--all", *_DRIVERS, package="kmod",
+        "--config", "/dev/null", "--show-depends", "--all", *names, package="kmod",
     )  # fmt: skip
     steps = dict.fromkeys(line.strip() for line in plan.splitlines())
-    return [Path(step.removeprefix("insmod ")) for step in steps if step.startswith("insmod ")]
+    paths = [step.removeprefix("insmod ") for step in steps if step.startswith("insmod ")]
+    return [_unpacked(Path(path)) for path in paths]
 
 
 def _unpacked(module: Path) -> bytes:

@@ -1,0 +1,46 @@
+"""Checks on where an image is to go, made before any memory is read."""
+
+import ctypes
+import os
+import shutil
+from pathlib import Path
+
+from memaudit.buffer import libc
+from memaudit.errors import MemauditError
+from memaudit.images.sidecar import Sidecar
+from memaudit.units import format_size
+
+# From linux/magic.h.
+_FILE_SYSTEMS_IN_RAM = {0x01021994: "tmpfs", 0x858458F6: "ramfs", 0x958458F6: "hugetlbfs"}
+
+
+def check_destination(path: Path, *, replace: bool) -> None:
+    if not path.parent.is_dir():
+        raise MemauditError(f"there is no folder {path.parent}: create it first")
+    for each in (path, Sidecar.path_for(path)) if path.name else (path,):
+        if each.exists() and not each.is_file():
+            raise MemauditError(f"{each} is not a regular file: name a new file on a disk")
+        if os.path.lexists(each) and not replace:
+            raise MemauditError(f"{each} exists: choose another name, or add --force")
+
+
+def check_not_in_ram(folder: Path) -> None:
+    statfs = (ctypes.c_ulong * 32)()
+    libc.statfs(os.fsencode(folder), statfs)
+    kind = _FILE_SYSTEMS_IN_RAM.get(statfs[0] & 0xFFFFFFFF)
+    device = folder.stat().st_dev
+    disk = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve().name
+    if kind or disk.startswith(("zram", "ram")):
+        raise MemauditError(
+            f"{folder} is in RAM ({kind or disk}), so the image would overwrite the evidence: "
+            "choose a folder on a disk"
+        )
+
+
+def check_room(folder: Path, size: int) -> None:
+    free = shutil.disk_usage(folder).free
+    if size > free:
+        raise MemauditError(
+            f"the image may need {format_size(size)}, and {folder} has {format_size(free)} free: "
+            "make room, or choose another folder"
+        )

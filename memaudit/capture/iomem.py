@@ -1,0 +1,30 @@
+"""Where this machine's RAM is."""
+
+import re
+from pathlib import Path
+
+from memaudit.errors import UnavailableError
+from memaudit.ranges import PAGE_SIZE, Range, merge
+
+# Hot-plugged RAM is nested, and has its driver's name in brackets.
+_SYSTEM_RAM = re.compile(r"^ *([0-9a-f]+)-([0-9a-f]+) : System RAM(?: \(.*\))?$", re.MULTILINE)
+
+
+def parse_ram(iomem: str) -> list[Range]:
+    """Each entry of /proc/iomem that is RAM, as it stands."""
+    return [Range(int(start, 16), int(last, 16) + 1) for start, last in _SYSTEM_RAM.findall(iomem)]
+
+
+def ram_entries() -> list[Range]:
+    entries = parse_ram(Path("/proc/iomem").read_text(errors="replace"))
+    if not any(entry.size >= PAGE_SIZE for entry in entries):
+        raise UnavailableError("/proc/iomem hides its addresses: run as root, outside a container")
+    return entries
+
+
+def whole_pages(entries: list[Range]) -> list[Range]:
+    """The kernel never hands out a page that an entry covers only in part."""
+    return merge(
+        Range(each.start + -each.start % PAGE_SIZE, each.end - each.end % PAGE_SIZE)
+        for each in entries
+    )
