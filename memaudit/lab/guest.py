@@ -98,6 +98,10 @@ class Guest:
         """Cut the power. What the guest has not synced is lost."""
         self._power.close()
 
+    def kill(self) -> None:
+        """Make every wait on this guest fail at once. Another thread may call this."""
+        self._process.kill()
+
     def start(self, spec: GuestSpec | None = None) -> None:
         """Power on with the same disks and memory file, perhaps with other boot options."""
         self.stop()
@@ -117,7 +121,7 @@ class Guest:
                 start_new_session=True,
             )
         self._power.callback(self._process.wait)
-        self._power.callback(self._process.kill)
+        self._power.callback(self.kill)
         self._boots_seen = self._agent.boots
         try:
             self._monitor = Monitor(monitor)

@@ -19,6 +19,8 @@ _SYSTEM = ("usr", "etc", "var", "opt", "tmp", "bin", "sbin", "lib", "lib64")
 # Each top-level folder is exported by itself, so that the first four never are.
 _GUESTS_OWN = {"proc", "sys", "dev", "run", "boot", "shared", "scratch", ".lab"}
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# Emulated SSSE3, AVX and AVX2 hash at less than half the speed of plain instructions.
+_WITHOUT_VECTORS = "~0x1000020000000000:~0x20"
 
 
 def exported_folders(spec: GuestSpec) -> dict[str, Path]:
@@ -52,6 +54,8 @@ def write_control_files(control: Path, spec: GuestSpec, kernel: Kernel, boot: Pa
     )
     path = os.pathsep.join([sysconfig.get_path("scripts"), _SYSTEM_PATH, "/.lab/bin"])
     variables = _assignments(PATH=path, HOME="/root", USER="root", LANG="C.UTF-8", SHELL="/bin/sh")
+    if spec.accel == "tcg":
+        variables += _assignments(OPENSSL_ia32cap=_WITHOUT_VECTORS)
     (control / "environment").write_text(f"set -a\n{variables}set +a\ncd /scratch\n")
 
 
