@@ -1,0 +1,141 @@
+"""The process that plays one application: it seeds a channel, waits, and exits or crashes.
+
+A process for each channel keeps a stuck server or a failing library from taking the run with it.
+"""
+
+import os
+import select
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NoReturn, Self
+
+import msgspec
+
+from memaudit.channels.catalogue import load_channel
+from memaudit.channels.job import Job
+from memaudit.channels.system import end_with_parent, fork
+from memaudit.errors import MemauditError, UnavailableError
+from memaudit.text import printable
+
+_PREPARE_SECONDS = 30
+_END_SECONDS = 30
+_SEED, _EXIT, _CRASH = b"s", b"x", b"c"
+
+
+class _Reply(msgspec.Struct):
+    outcome: Literal["done", "unavailable", "failed"]
+    text: str | None
+
+
+class Client:
+    """Entering raises UnavailableError if the channel cannot work. Nothing is seeded by then."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def __enter__(self) -> Self:
+        self._line, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with far_end:
+            self.pid = fork(lambda: _serve(self._job, far_end))
+        try:
+            if not self._speaks_within(_PREPARE_SECONDS):
+                os.kill(self.pid, signal.SIGKILL)
+                raise UnavailableError(f"no answer in {_PREPARE_SECONDS} s: check its server")
+            self._reply()
+        except BaseException as error:
+            self.__exit__()
+            if isinstance(error, MemauditError):
+                raise UnavailableError(str(error)) from None
+            raise
+        return self
+
+    def seed(self) -> str | None:
+        """The proof of delivery, if there is one."""
+        self._line.send(_SEED)
+        return self._reply()
+
+    def end(self, *, crash: bool = False) -> None:
+        """Let the application go, and wait for as long as tidying up takes."""
+        with suppress(ConnectionError):
+            self._line.send(_CRASH if crash else _EXIT)
+        if message := self._line.recv(4096):
+            _unpack(message)
+
+    def __exit__(self, *_: object) -> None:
+        with self._line:
+            os.kill(self.pid, signal.SIGTERM)
+            # The line reads as ended once the process has gone.
+            while self._speaks_within(_END_SECONDS) and self._line.recv(4096):
+                pass
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, 0)
+
+    def _speaks_within(self, seconds: float) -> bool:
+        return bool(select.select([self._line], [], [], seconds)[0])
+
+    def _reply(self) -> str | None:
+        if message := self._line.recv(4096):
+            return _unpack(message)
+        raise MemauditError("its process died: check that there is enough memory")
+
+
+def _unpack(message: bytes) -> str | None:
+    reply = msgspec.json.decode(message, type=_Reply)
+    if reply.outcome == "done":
+        return reply.text
+    raise (UnavailableError if reply.outcome == "unavailable" else MemauditError)(reply.text)
+
+
+def _serve(job: Job, line: socket.socket) -> bool:
+    # Out of reach of signals to the command's group, so that even a kill lets it tidy up.
+    os.setsid()
+    signal.signal(signal.SIGTERM, _unwind)
+    end_with_parent(signal.SIGTERM)
+    with suppress(OSError):
+        Path("/proc/self/comm").write_text(f"seed-{job.series.channel}")
+
+    def reply(outcome: Literal["done", "unavailable", "failed"], text: str | None) -> None:
+        line.send(msgspec.json.encode(_Reply(outcome, text and printable(text))))
+
+    try:
+        with job.until_exit, job.before_end:
+            _play(job, line, lambda proof: reply("done", proof))
+    except UnavailableError as error:
+        reply("unavailable", str(error))
+    except Exception as error:
+        reply("failed", _explain(error))
+    return True
+
+
+def _play(job: Job, line: socket.socket, done: Callable[[str | None], None]) -> None:
+    channel = load_channel(job.series.channel)
+    target = channel.prepare(job)
+    done(None)
+    if (order := line.recv(1)) == _SEED:
+        done(channel.seed(job, target))
+        order = line.recv(1)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    job.before_end.close()
+    if order == _CRASH:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _unwind(*_: object) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise SystemExit
+
+
+def _explain(error: Exception) -> str:
+    match error:
+        case MemauditError():
+            return str(error)
+        case OSError():
+            reason = error.strerror or str(error)
+            return f"{error.filename}: {reason}" if error.filename else reason
+    if os.environ.get("MEMAUDIT_TRACEBACK"):
+        sys.excepthook(type(error), error, error.__traceback__)
+    return f"internal error ({type(error).__name__}): set MEMAUDIT_TRACEBACK=1 and report it"

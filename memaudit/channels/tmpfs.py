@@ -1,0 +1,23 @@
+"""A file in memory: written, read back and deleted."""
+
+from pathlib import Path
+
+from memaudit.channels import file, scratch
+from memaudit.channels.job import Job
+from memaudit.channels.system import require_memory
+from memaudit.errors import UnavailableError
+from memaudit.units import MIB
+
+DEFAULT_SIZE = 16 * MIB
+_FOLDER = Path("/dev/shm")
+
+
+def prepare(job: Job) -> Path:
+    if not scratch.is_tmpfs(_FOLDER):
+        raise UnavailableError(f"{_FOLDER} is not a tmpfs: mount one there")
+    scratch.require_room(_FOLDER, job.size)
+    require_memory(job.size)
+    return _FOLDER
+
+
+seed = file.seed
