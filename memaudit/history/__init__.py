@@ -1,0 +1,1 @@
+"""Scans over time: how they are kept, and what they show together."""

@@ -1,0 +1,95 @@
+"""Many results as one document: by host, in order, with what they show together."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from memaudit.errors import MemauditError
+from memaudit.files import read_text
+from memaudit.history.movement import Movement, Tenure, follow
+from memaudit.history.timeline import Curve, curves, host_of, reboots, time_of
+from memaudit.result import Result, Verdict, decide
+from memaudit.units import MIB
+
+_SAVED_FILE_LIMIT = 256 * MIB
+
+
+class Host(msgspec.Struct, kw_only=True):
+    name: str
+    verdict: Verdict
+    """Of its latest result."""
+    stale: bool
+    """Its latest result is too old to speak for the present."""
+    reboots: list[datetime]
+    """The time of the first scan after each."""
+    curves: list[Curve]
+    movements: list[Movement]
+    tenures: list[Tenure]
+    results: list[Result]
+    """Oldest first."""
+
+    @property
+    def latest(self) -> Result:
+        return self.results[-1]
+
+
+class Report(msgspec.Struct, kw_only=True):
+    """What `memaudit report` renders."""
+
+    schema: Literal[1] = 1
+    verdict: Verdict
+    """The worst of the hosts' verdicts. A stale host rules out `clean`."""
+    generated_at: datetime
+    hosts: list[Host]
+
+
+def build_report(
+    results: Iterable[Result], stale_after: float | None = None, now: datetime | None = None
+) -> Report:
+    now = now or datetime.now(UTC)
+    by_host = defaultdict(list)
+    for result in sorted(results, key=time_of):
+        by_host[host_of(result)].append(result)
+    hosts = []
+    for name, own in sorted(by_host.items()):
+        movements, tenures = follow(own)
+        age = (now - time_of(own[-1])).total_seconds()
+        hosts.append(
+            Host(
+                name=name,
+                verdict=own[-1].verdict,
+                stale=stale_after is not None and age > stale_after,
+                reboots=reboots(own),
+                curves=curves(own),
+                movements=movements,
+                tenures=tenures,
+                results=own,
+            )
+        )
+    doubtful = [host.name for host in hosts if host.stale or host.verdict == "inconclusive"]
+    verdict = decide(any(host.verdict == "found" for host in hosts), doubtful)
+    return Report(verdict=verdict, generated_at=now, hosts=hosts)
+
+
+class _Envelope(msgspec.Struct):
+    schema: int
+    hosts: msgspec.Raw = msgspec.Raw()
+
+
+def load_saved(path: Path) -> list[Result]:
+    """The results in a file from `--json`, or from `report --format json`."""
+    text = read_text(path, _SAVED_FILE_LIMIT)
+    try:
+        envelope = msgspec.json.decode(text, type=_Envelope)
+        if envelope.schema > 1:
+            raise MemauditError(f"{path} comes from a later release: upgrade memaudit")
+        if not envelope.hosts:
+            return [msgspec.json.decode(text, type=Result)]
+        report = msgspec.json.decode(text, type=Report)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise MemauditError(f"{path} is not a result ({error}): save one with --json") from None
+    return [result for host in report.hosts for result in host.results]
