@@ -1,10 +1,15 @@
 """VMCOREINFO: the page of `KEY=value` lines in which a kernel describes its own layout."""
 
+import re
+from dataclasses import dataclass
+
 import numpy as np
 
+from memaudit.errors import UnreadableError
 from memaudit.ranges import PAGE_SIZE
 
 _FIRST_KEY = b"OSRELEASE="
+_LINES = re.compile(rb"(?:[\w().-]+=[ -~]*\n)*")
 
 
 def find_note_pages(data: memoryview, address: int) -> list[int]:
@@ -16,3 +21,37 @@ def find_note_pages(data: memoryview, address: int) -> list[int]:
     first_words = np.ndarray(count, "<u8", data, skip, (PAGE_SIZE,))
     pages = np.flatnonzero(first_words == int.from_bytes(_FIRST_KEY[:8], "little"))
     return [address + skip + PAGE_SIZE * page for page in pages.tolist()]
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+    @classmethod
+    def parse(cls, page: bytes) -> "Note":
+        """The whole lines at the start of a page."""
+        lines = _LINES.match(page[:PAGE_SIZE])
+        if not lines or not lines[0].startswith(_FIRST_KEY):
+            raise UnreadableError("not a VMCOREINFO note")
+        return cls(lines[0].decode())
+
+    @property
+    def release(self) -> str:
+        return self._value("OSRELEASE")
+
+    def __contains__(self, key: str) -> bool:
+        return f"\n{key}=" in self.text
+
+    def __getitem__(self, key: str) -> int:
+        """Addresses are hexadecimal with no prefix. Other numbers are written as in C."""
+        base = 16 if key.startswith(("SYMBOL(", "KERNELOFFSET")) else 0
+        try:
+            return int(self._value(key), base)
+        except ValueError:
+            raise UnreadableError(f"VMCOREINFO has no number for {key}") from None
+
+    def get(self, key: str, default: int = 0) -> int:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def _value(self, key: str) -> str:
+        return f"\n{self.text}".partition(f"\n{key}=")[2].partition("\n")[0]
