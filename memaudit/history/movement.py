@@ -1,7 +1,7 @@
 """What the tracers say: which stamps stayed put or moved, and how long each owner kept them."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import msgspec
@@ -20,7 +20,7 @@ class Movement(msgspec.Struct, kw_only=True):
 
 
 class Tenure(msgspec.Struct, kw_only=True):
-    """From the first to the last scan that saw a sampled stamp with one owner: a lower bound."""
+    """How long scans in a row saw sampled stamps with one owner, which is a lower bound."""
 
     owner: str
     stamps: int
@@ -61,24 +61,36 @@ def _movement(needle: str, scans: _Sightings) -> Movement:
 
 
 def _tenures(needles: list[_Sightings], now: float) -> list[Tenure]:
-    spans: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+    kept_for: defaultdict[str, list[float]] = defaultdict(list)
+    still_held: Counter[str] = Counter()
     for scans in needles:
-        first: dict[tuple[int, str], float] = {}
-        last: dict[tuple[int, str], float] = {}
-        for moment, tracers in scans:
-            held = dict.fromkeys([(each.serial, each.owner) for each in tracers], moment)
-            first.update(dict.fromkeys(held.keys() - first.keys(), moment))
-            last.update(held)
-        for holding, since in first.items():
-            spans[holding[1]].append((since, last[holding]))
+        for (_, owner), seconds in _longest_stays(scans).items():
+            kept_for[owner].append(seconds)
+        last_seen, tracers = scans[-1]
+        if last_seen == now:
+            still_held.update(owner for _, owner in {(t.serial, t.owner) for t in tracers})
     tenures = [
         Tenure(
             owner=owner,
-            stamps=len(held_for),
-            still_held=sum(until == now for _, until in held_for),
-            median_seconds=statistics.median(until - since for since, until in held_for),
-            longest_seconds=max(until - since for since, until in held_for),
+            stamps=len(stays),
+            still_held=still_held[owner],
+            median_seconds=statistics.median(stays),
+            longest_seconds=max(stays),
         )
-        for owner, held_for in spans.items()
+        for owner, stays in kept_for.items()
     ]
     return sorted(tenures, key=lambda each: (-each.longest_seconds, -each.stamps, each.owner))
+
+
+def _longest_stays(scans: _Sightings) -> dict[tuple[int, str], float]:
+    """By serial and owner. A stay ends at the first scan that does not see it."""
+    since: dict[tuple[int, str], float] = {}
+    longest: dict[tuple[int, str], float] = {}
+    previous = 0.0
+    for moment, tracers in [*scans, (0.0, [])]:
+        held = {(each.serial, each.owner) for each in tracers}
+        for ended in since.keys() - held:
+            longest[ended] = max(longest.get(ended, 0.0), previous - since.pop(ended))
+        since.update(dict.fromkeys(held - since.keys(), moment))
+        previous = moment
+    return longest

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from memaudit.result import Finding, Needle, OwnerKind, OwnerTotal, Result, Tracer
@@ -12,13 +13,24 @@ _OWNERS_KEPT = 150
 _FINDINGS_KEPT = 100
 _RANGES_KEPT = 1000
 _LABEL_LENGTH = 200
+# Long names can still add up. This much JSON takes under 100 KB in the history.
+_JSON_BUDGET = 120_000
 
 
 def trim(result: Result) -> Result:
+    for divisor in (1, 2, 4, 8, 16):
+        trimmed = _cut(result, divisor)
+        if len(msgspec.json.encode(trimmed)) <= _JSON_BUDGET:
+            break
+    return trimmed
+
+
+def _cut(result: Result, divisor: int) -> Result:
     needles = [each for each in result.needles if each.found or each.kind != "rule"]
-    share = max(1, _TRACERS_KEPT // max(1, sum(bool(each.tracers) for each in needles)))
+    traced = sum(bool(each.tracers) for each in needles)
+    share = max(1, _TRACERS_KEPT // divisor // max(1, traced))
     stamps = stamp_names(result)
-    findings = telling_findings(result, _FINDINGS_KEPT)
+    findings = telling_findings(result, _FINDINGS_KEPT // divisor)
     coverage, notes = result.coverage, result.notes
     if max(len(coverage.ranges), len(coverage.gaps)) > _RANGES_KEPT:
         ranges, gaps = coverage.ranges[:_RANGES_KEPT], coverage.gaps[:_RANGES_KEPT]
@@ -29,7 +41,7 @@ def trim(result: Result) -> Result:
         notes=notes,
         coverage=coverage,
         needles=[replace(each, tracers=_thinned(each, share)) for each in needles],
-        owners=_folded(result.owners, stamps),
+        owners=_folded(result.owners, stamps, _OWNERS_KEPT // divisor),
         findings=[replace(each, revealed=None) for each in findings],
         truncated=result.truncated or len(findings) < len(result.findings),
     )
@@ -67,13 +79,13 @@ def _thinned(needle: Needle, limit: int) -> list[Tracer]:
     return [replace(each, owner=_shortened(each.owner)) for each in tracers]
 
 
-def _folded(owners: Sequence[OwnerTotal], stamps: set[str]) -> list[OwnerTotal]:
+def _folded(owners: Sequence[OwnerTotal], stamps: set[str], limit: int) -> list[OwnerTotal]:
     """Small owners become one row a kind. Rules and secrets keep the program that names them."""
     ranked = sorted(owners, key=lambda each: (each.needle in stamps, -each.count))
     rest: Counter[tuple[str, OwnerKind, str | None]] = Counter()
-    for each in ranked[_OWNERS_KEPT:]:
+    for each in ranked[limit:]:
         rest[each.needle, each.kind, None if each.needle in stamps else each.process] += each.count
-    kept = [replace(each, label=_shortened(each.label)) for each in ranked[:_OWNERS_KEPT]]
+    kept = [replace(each, label=_shortened(each.label)) for each in ranked[:limit]]
     kept += [
         OwnerTotal(needle=needle, kind=kind, label=f"other ({kind})", count=count, process=process)
         for (needle, kind, process), count in rest.items()
