@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 import stringzilla
+from numpy.typing import NDArray
 
 from memaudit.errors import UnreadableError
 
-_HEADER = struct.Struct("<HxxIIIII")
-_MAGIC = 0xEB9F
+SIGNATURE = b"\x9f\xeb\x01\x00"
+
+_HEADER = struct.Struct("<4xIIIII")
 _NAME_LIMIT = 512
 
 
@@ -76,16 +78,22 @@ class Member(NamedTuple):
 class Btf:
     """Records by number. Opening only finds where each begins: the rest is decoded on demand."""
 
-    def __init__(self, blob: bytes) -> None:
-        header = _HEADER.unpack(blob[: _HEADER.size].ljust(_HEADER.size, b"\0"))
-        magic, header_size, types_at, types_size, strings_at, strings_size = header
-        if magic != _MAGIC or header_size + strings_at + strings_size > len(blob):
+    def __init__(self, blob: bytes, base: "Btf | None" = None) -> None:
+        """A module's numbers and strings carry on from those of the kernel, its `base`."""
+        if blob_size(blob) > len(blob):
             raise _damaged()
+        header_size, types_at, types_size, strings_at, strings_size = _HEADER.unpack_from(blob)
         body = memoryview(blob)[header_size:]
         types = bytes(body[types_at : types_at + types_size])
-        self._strings = bytes(body[strings_at : strings_at + strings_size])
-        self._words = np.frombuffer(types, "<u4", len(types) // 4)
-        self._starts = np.array(_record_starts(self._words.data), np.int64)
+        strings = bytes(body[strings_at : strings_at + strings_size])
+        self._strings: bytes = base._strings + strings if base else strings
+        words = np.frombuffer(types, "<u4", len(types) // 4)
+        starts = np.array(_record_starts(words.data), np.int64)
+        if base:
+            starts = np.concatenate([base._starts[:-1], starts + len(base._words)])
+            words = np.concatenate([base._words, words])
+        self._words: NDArray[np.uint32] = words
+        self._starts: NDArray[np.int64] = starts
         self._names = self._words[self._starts[:-1]]
         self._kinds = self._words[self._starts[:-1] + 1] >> 24 & 0x7F
 
@@ -143,6 +151,13 @@ class Btf:
     def _offset_of(self, name: str) -> int:
         """Zero if there is no such string. No string is stored twice."""
         return int(stringzilla.find(self._strings, f"\0{name}\0".encode())) + 1
+
+
+def blob_size(header: bytes) -> int:
+    if len(header) < _HEADER.size or not header.startswith(SIGNATURE):
+        raise _damaged()
+    header_size, types_at, types_size, strings_at, strings_size = _HEADER.unpack_from(header)
+    return int(header_size + max(types_at + types_size, strings_at + strings_size))
 
 
 def _record_starts(words: memoryview) -> list[int]:

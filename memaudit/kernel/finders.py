@@ -1,5 +1,6 @@
 """Gives drgn the types, constants and variables that it would otherwise get from DWARF."""
 
+from collections.abc import Callable
 from functools import partial
 
 import drgn
@@ -7,16 +8,18 @@ import drgn
 from memaudit.errors import UnreadableError
 from memaudit.kernel.btf import COMPOUNDS, ENUMS, QUALIFIERS, Btf, Kind, Member, Record
 
+FindSymbol = Callable[[str], int | None]
+
 # BTF has no types for ordinary variables.
 VARIABLE_TYPES = {
-    "__per_cpu_offset": "unsigned long []",
+    "btf_modules": "struct list_head",
     "cached_stacks": "struct vm_struct *[2]",
-    "contig_page_data": "struct pglist_data",
+    "hstates": "struct hstate []",
+    "hugetlb_max_hstate": "int",
     "init_task": "struct task_struct",
     "iomem_resource": "struct resource",
     "node_data": "struct pglist_data *[]",
     "nr_cpu_ids": "unsigned int",
-    "nr_node_ids": "unsigned int",
     "nr_vmap_nodes": "unsigned int",
     "tcp_hashinfo": "struct inet_hashinfo",
     "vc_cons": "struct vc [63]",
@@ -35,13 +38,30 @@ _KINDS = {
 _MEMBER_LIMIT = 100_000
 
 
-def register_btf(program: drgn.Program, btf: Btf) -> None:
-    finder = _Finder(program, btf)
-    program.register_type_finder("btf", finder.find_type, enable_index=0)
-    program.register_object_finder("btf", finder.find_object, enable_index=0)
+def register_btf(program: drgn.Program, btf: Btf, find_symbol: FindSymbol) -> None:
+    types = register_types(program, "btf", btf)
+
+    def find_object(
+        program: drgn.Program, name: str, flags: drgn.FindObjectFlags, filename: str | None
+    ) -> drgn.Object | None:
+        if flags & drgn.FindObjectFlags.VARIABLE and name in VARIABLE_TYPES:
+            if address := find_symbol(name):
+                return drgn.Object(program, VARIABLE_TYPES[name], address=address)
+        elif flags & drgn.FindObjectFlags.CONSTANT and (found := btf.find_enumerator(name)):
+            return drgn.Object(program, types(found[0]), found[1])
+        return None
+
+    program.register_object_finder("btf", find_object, enable_index=0)
 
 
-class _Finder:
+def register_types(program: drgn.Program, name: str, btf: Btf) -> Callable[[int], drgn.Type]:
+    """Returns the function that gives a type by its number."""
+    finder = _TypeFinder(program, btf)
+    program.register_type_finder(name, finder.find_type, enable_index=-1)
+    return finder.type
+
+
+class _TypeFinder:
     def __init__(self, program: drgn.Program, btf: Btf) -> None:
         self._program = program
         self._btf = btf
@@ -52,21 +72,10 @@ class _Finder:
         self, program: drgn.Program, kinds: drgn.TypeKindSet, name: str, filename: str | None
     ) -> drgn.Type | None:
         number = self._btf.find(name, [each for kind in kinds for each in _KINDS.get(kind, ())])
-        found = self._type(number) if number else None
+        found = self.type(number) if number else None
         return found if found and found.kind in kinds else None
 
-    def find_object(
-        self, program: drgn.Program, name: str, flags: drgn.FindObjectFlags, filename: str | None
-    ) -> drgn.Object | None:
-        if flags & drgn.FindObjectFlags.VARIABLE and name in VARIABLE_TYPES:
-            symbols = program.symbols(name)
-            if symbols:
-                return drgn.Object(program, VARIABLE_TYPES[name], address=symbols[0].address)
-        elif flags & drgn.FindObjectFlags.CONSTANT and (found := self._btf.find_enumerator(name)):
-            return drgn.Object(program, self._type(found[0]), found[1])
-        return None
-
-    def _type(self, number: int) -> drgn.Type:
+    def type(self, number: int) -> drgn.Type:
         if number not in self._types:
             self._types[number] = self._build(number, self._btf[number])
         return self._types[number]
@@ -79,13 +88,13 @@ class _Finder:
             case Kind.INT:
                 return program.int_type(record.name, size, record.is_signed)
             case Kind.POINTER:
-                return program.pointer_type(self._type(record.size_or_type))
+                return program.pointer_type(self.type(record.size_or_type))
             case Kind.ARRAY:
-                return program.array_type(self._type(record.words[0]), record.words[2])
+                return program.array_type(self.type(record.words[0]), record.words[2])
             case Kind.TYPEDEF:
-                return program.typedef_type(record.name, self._type(record.size_or_type))
+                return program.typedef_type(record.name, self.type(record.size_or_type))
             case kind if kind in QUALIFIERS:
-                return self._type(record.size_or_type)
+                return self.type(record.size_or_type)
             case kind if kind in COMPOUNDS:
                 return self._compound(number, record)
             case kind if kind in ENUMS:
@@ -96,7 +105,7 @@ class _Finder:
                     [drgn.TypeEnumerator(name, value) for name, value in values],
                 )
             case Kind.FORWARD if defined := self._btf.find(record.name, COMPOUNDS):
-                return self._type(defined)
+                return self.type(defined)
         return program.void_type()
 
     def _compound(self, number: int, record: Record) -> drgn.Type:
@@ -109,7 +118,7 @@ class _Finder:
         return make(record.name or None, record.size_or_type, members)
 
     def _member(self, member: Member) -> drgn.Object | drgn.Type:
-        found = self._type(member.type)
+        found = self.type(member.type)
         if member.bit_size:
             return drgn.Object(self._program, found, bit_field_size=member.bit_size)
         return found

@@ -6,6 +6,7 @@ drgn can read it only from Linux 6.0, when VMCOREINFO began to say where it is.
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import drgn
@@ -14,7 +15,7 @@ import stringzilla
 from numpy.typing import NDArray
 
 from memaudit.errors import UnreadableError
-from memaudit.kernel.memory import Memory
+from memaudit.kernel.memory import IMAGE_LIMIT, Memory
 from memaudit.kernel.notes import Note
 from memaudit.ranges import PAGE_SIZE, Range
 from memaudit.units import MIB
@@ -22,7 +23,7 @@ from memaudit.units import MIB
 _SYMBOL_LIMIT = 2_000_000
 _NAMES_LIMIT = 16 * MIB
 _TEXT_LIMIT = 64 * MIB
-_IMAGE_LIMIT = 256 * MIB
+_CANDIDATE_LIMIT = 32
 _TOKENS = 256
 _SEPARATOR, _NOTHING = _TOKENS, _TOKENS + 1
 # Each digit is its own token, so this run is in every token table.
@@ -92,7 +93,9 @@ def load_symbols(memory: Memory, note: Note) -> Symbols:
     if "SYMBOL(kallsyms_num_syms)" in note:
         tables = Tables(*(note.get(f"SYMBOL(kallsyms_{name})") for name in Tables._fields))
         return decode(memory, tables, text_start)
-    for tables in _search(memory, text_start, note["SYMBOL(init_uts_ns)"]):
+    for tables in islice(
+        _search(memory, text_start, note["SYMBOL(init_uts_ns)"]), _CANDIDATE_LIMIT
+    ):
         with suppress(UnreadableError):
             return decode(memory, tables, text_start)
     raise UnreadableError("it has no symbol table (CONFIG_KALLSYMS)")
@@ -160,11 +163,10 @@ def _decodings(memory: Memory, tables: Tables, count: int) -> Iterator[NDArray[n
 
 def _search(memory: Memory, text_start: int, data_address: int) -> Iterator[Tables]:
     """The order before 6.0: offsets, base, count, names, markers, token table, token index."""
-    for piece in Range(text_start, min(data_address, text_start + _IMAGE_LIMIT)).pieces(MIB // 4):
+    image = Range(text_start, min(data_address, text_start + IMAGE_LIMIT))
+    for digits in islice(memory.search(image, _DIGIT_TOKENS), _CANDIDATE_LIMIT):
         with suppress(UnreadableError):
-            at = stringzilla.find(memory.read(piece.start, piece.size + 32), _DIGIT_TOKENS)
-            if at >= 0:
-                yield from _tables_around(memory, piece.start + at, text_start)
+            yield from _tables_around(memory, digits, text_start)
 
 
 def _tables_around(memory: Memory, digits: int, text_start: int) -> Iterator[Tables]:

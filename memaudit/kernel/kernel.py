@@ -1,13 +1,15 @@
 """One kernel, as a drgn Program with what the rest of memaudit needs around it."""
 
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 import drgn
 
 from memaudit.errors import UnavailableError, UnreadableError
+from memaudit.kernel import recovery
 from memaudit.kernel.btf import Btf
-from memaudit.kernel.damage import Damage
+from memaudit.kernel.damage import DAMAGE, Damage
 from memaudit.kernel.finders import register_btf
 from memaudit.kernel.kallsyms import Symbols, load_symbols
 from memaudit.kernel.memory import Memory
@@ -15,6 +17,7 @@ from memaudit.kernel.notes import Note
 from memaudit.kernel.paging import WORD_MASK
 
 _CPU_LIMIT = 8192
+_LANDMARKS = ("_stext", "init_uts_ns")
 
 
 class Kernel:
@@ -31,7 +34,7 @@ class Kernel:
             self._load_debug_information(vmlinux)
         else:
             self.program.register_symbol_finder("kallsyms", self.symbols, enable_index=0)
-            register_btf(self.program, self.btf)
+            register_btf(self.program, self.btf, self.find_symbol)
 
     @cached_property
     def symbols(self) -> Symbols:
@@ -40,12 +43,11 @@ class Kernel:
     @cached_property
     def btf(self) -> Btf:
         start, end = self.find_symbol("__start_BTF"), self.find_symbol("__stop_BTF")
-        if start is None or end is None:
-            raise UnreadableError(
-                "it was built without BTF or CONFIG_KALLSYMS_ALL: "
-                "give its debug information with --vmlinux FILE"
-            )
-        return Btf(self.memory.read(start, end - start))
+        if start and end:
+            return Btf(self.memory.read(start, end - start))
+        if found := recovery.find_btf(self.memory, self.note):
+            return found
+        raise UnreadableError("it has no BTF: give its debug information with --vmlinux FILE")
 
     def symbol(self, name: str) -> int:
         address = self.find_symbol(name)
@@ -74,6 +76,8 @@ class Kernel:
 
     def per_cpu(self, pointer: drgn.Object) -> list[drgn.Object]:
         """Each CPU's own copy."""
+        if not self._cpu_offsets:
+            raise UnreadableError("per-CPU memory cannot be found")
         address, kind = pointer.value_(), pointer.type_
         return [
             drgn.Object(self.program, kind, (address + offset) & WORD_MASK)
@@ -81,20 +85,28 @@ class Kernel:
         ]
 
     @cached_property
-    def node_count(self) -> int:
-        has_numa = self.find_symbol("nr_node_ids")
-        return min(int(self.program["nr_node_ids"]), _CPU_LIMIT) if has_numa else 1
+    def nodes(self) -> list[int]:
+        """The numbers of the NUMA nodes that are online."""
+        size = min(self.note["SIZE(nodemask_t)"], _CPU_LIMIT // 8)
+        online = self.memory.read(self.note["SYMBOL(node_online_map)"], size)
+        return [node for node in range(8 * size) if online[node // 8] >> node % 8 & 1]
 
     @cached_property
     def _cpu_offsets(self) -> list[int]:
-        offsets = self.find_symbol("__per_cpu_offset")
-        if offsets is None:
-            return [0]
-        count = min(int(self.program["nr_cpu_ids"]), _CPU_LIMIT)
-        return list(self.memory.words(offsets, count).tolist())
+        """Empty if they cannot be found."""
+        with suppress(*DAMAGE):
+            if offsets := self.find_symbol("__per_cpu_offset"):
+                count = min(int(self.program["nr_cpu_ids"]), _CPU_LIMIT)
+                return list(self.memory.words(offsets, count).tolist())
+            return recovery.find_cpu_offsets(self.memory, self.note, self.program)
+        return []
 
     def _find_symbol(self, name: str) -> int | None:
-        return next((symbol.address for symbol in self.program.symbols(name)), None)
+        for symbol in self.program.symbols(name):
+            return int(symbol.address)
+        if name == "init_task":
+            return recovery.find_init_task(self.memory, self.note, self.program)
+        return self.note.get(f"SYMBOL({name})") or None
 
     def _offset(self, type_name: str, member: str) -> int:
         return int(drgn.offsetof(self.type(f"struct {type_name}"), member))
@@ -107,10 +119,12 @@ class Kernel:
             raise UnavailableError(
                 f"{vmlinux} has no debug information: give an unstripped vmlinux"
             )
-        known = ("_stext", "init_uts_ns", "swapper_pg_dir")
-        if any(
-            self.find_symbol(name) not in (self.note[f"SYMBOL({name})"], None) for name in known
-        ):
+        found = {
+            symbol.name: symbol.address
+            for name in _LANDMARKS
+            for symbol in self.program.symbols(name)
+        }
+        if found != {name: self.note[f"SYMBOL({name})"] for name in _LANDMARKS}:
             raise UnreadableError(f"{vmlinux} is from another build")
 
 

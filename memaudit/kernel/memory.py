@@ -4,17 +4,25 @@ Only the bytes asked for are read, and nothing but page tables is cached: on a l
 cached page would be one more copy of whatever lies beside the structure.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 import numpy as np
+import stringzilla
 from numpy.typing import NDArray
 
 from memaudit.errors import UnreadableError
 from memaudit.images.source import Source
 from memaudit.kernel.paging import Paging
-from memaudit.ranges import PAGE_SIZE
+from memaudit.ranges import PAGE_SIZE, Range
 from memaudit.text import decode_name
 from memaudit.units import MIB
 
+IMAGE_LIMIT = 256 * MIB
+"""No kernel's own text and data are larger."""
+
 _READ_LIMIT = 64 * MIB
+_SEARCH_STEP = 16 * PAGE_SIZE
 
 
 class Memory:
@@ -49,6 +57,18 @@ class Memory:
             return self.source.read(self.physical(address), size)
         pieces = self.extents(address, size)
         return b"".join(self.source.read(start, end - start) for start, end in pieces)
+
+    def search(self, where: Range, wanted: bytes) -> Iterator[int]:
+        """Passes over what is not mapped."""
+        tail = b""
+        for piece in where.pieces(_SEARCH_STEP):
+            data = b""
+            with suppress(UnreadableError):
+                data = tail + self.read(piece.start, piece.size)
+            at = -1
+            while (at := stringzilla.find(data, wanted, at + 1)) >= 0:
+                yield piece.start - len(tail) + at
+            tail = data[1 - len(wanted) :]
 
     def word(self, address: int) -> int:
         return int.from_bytes(self.read(address, 8), "little")

@@ -1,7 +1,6 @@
 """VMCOREINFO: the page of `KEY=value` lines in which a kernel describes its own layout."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,9 +22,10 @@ def find_note_pages(data: memoryview, address: int) -> list[int]:
     return [address + skip + PAGE_SIZE * page for page in pages.tolist()]
 
 
-@dataclass(frozen=True)
 class Note:
-    text: str
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._values = dict(line.split("=", 1) for line in reversed(text.splitlines()))
 
     @classmethod
     def parse(cls, page: bytes) -> "Note":
@@ -37,21 +37,21 @@ class Note:
 
     @property
     def release(self) -> str:
-        return self._value("OSRELEASE")
+        return self.value("OSRELEASE")
 
     def __contains__(self, key: str) -> bool:
-        return f"\n{key}=" in self.text
+        return key in self._values
 
     def __getitem__(self, key: str) -> int:
         """Addresses are hexadecimal with no prefix. Other numbers are written as in C."""
         base = 16 if key.startswith(("SYMBOL(", "KERNELOFFSET")) else 0
         try:
-            return int(self._value(key), base)
+            return int(self.value(key), base)
         except ValueError:
             raise UnreadableError(f"VMCOREINFO has no number for {key}") from None
 
     def get(self, key: str, default: int = 0) -> int:
         return self[key] if key in self else default  # noqa: SIM401
 
-    def _value(self, key: str) -> str:
-        return f"\n{self.text}".partition(f"\n{key}=")[2].partition("\n")[0]
+    def value(self, key: str) -> str:
+        return self._values.get(key, "")

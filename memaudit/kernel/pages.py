@@ -55,8 +55,7 @@ class PageArray:
         self._kernel = kernel
         self._layout = _layout(kernel)
         self._size = self._layout.itemsize
-        self._base = _array_base(kernel)
-        self._page_count = min(kernel.memory.word(kernel.symbol("max_pfn")), 1 << 40)
+        self._base = _array_base(kernel, kernel.memory.physical(kernel.note["SYMBOL(_stext)"]))
         # Since 7.1 a tail may hold a mask to apply to its own address, and not its head's address.
         has_shared_tails = kernel.type("struct zone").has_member("vmemmap_tails")
         self._tails_hold_masks = has_shared_tails and self._size.bit_count() == 1
@@ -69,7 +68,7 @@ class PageArray:
 
     def pfn(self, descriptor: int) -> int:
         pfn, rest = divmod((descriptor - self._base) & WORD_MASK, self._size)
-        if rest or pfn >= self._page_count:
+        if rest or pfn >> 40:
             raise UnreadableError(f"{descriptor:#x} is not a page")
         return pfn
 
@@ -136,8 +135,10 @@ class PageArray:
         chunks, which = np.unique(pfns // CHUNK_PAGES, return_inverse=True)
         raw = np.zeros((len(chunks), CHUNK_PAGES * self._size), np.uint8)
         present = np.zeros(len(chunks), np.bool_)
-        for row, chunk in enumerate(chunks[chunks * CHUNK_PAGES < self._page_count].tolist()):
+        for row, chunk in enumerate(chunks.tolist()):
             with suppress(UnreadableError):
+                if _array_base(self._kernel, chunk * CHUNK_PAGES * PAGE_SIZE) != self._base:
+                    continue
                 data = self._kernel.memory.read(self.address(chunk * CHUNK_PAGES), raw.shape[1])
                 raw[row], present[row] = np.frombuffer(data, np.uint8), True
         rows = which * CHUNK_PAGES + pfns % CHUNK_PAGES
@@ -215,11 +216,13 @@ def _layout(kernel: Kernel) -> np.dtype[np.void]:
     )
 
 
-def _array_base(kernel: Kernel) -> int:
-    """Where the descriptor of page 0 would be. Each section of memory records just that."""
+def _array_base(kernel: Kernel, physical: int) -> int:
+    """Where the descriptor of page 0 would be. Each section of RAM records just that."""
     note, memory = kernel.note, kernel.memory
     section_size = note["SIZE(mem_section)"]
-    section = memory.physical(note["SYMBOL(_stext)"]) >> note["NUMBER(SECTION_SIZE_BITS)"]
+    section = physical >> note["NUMBER(SECTION_SIZE_BITS)"]
     root, index = divmod(section, PAGE_SIZE // section_size)
+    if root >= note["LENGTH(mem_section)"]:
+        raise UnreadableError(f"{physical:#x} is beyond all memory")
     entry = memory.word(note["SYMBOL(mem_section)"] + 8 * root) + index * section_size
     return memory.word(entry + note["OFFSET(mem_section.section_mem_map)"]) & -PAGE_SIZE

@@ -29,13 +29,15 @@ _CACHED_TABLES = 1024
 class Paging(ABC):
     """Translates addresses. A `root` is the physical address of a top-level table."""
 
+    name: str
     architecture: drgn.Architecture
 
     def __init__(self, source: Source, note: Note, address_bits: int, image_offset: int) -> None:
         self.address_bits = address_bits
         self._image_offset = image_offset
         self._source = source
-        self._top_shift = address_bits - 1 - (address_bits - 1 - PAGE_SHIFT) % _LEVEL_BITS
+        self.levels = -(-(address_bits - PAGE_SHIFT) // _LEVEL_BITS)
+        self._top_shift = PAGE_SHIFT + (self.levels - 1) * _LEVEL_BITS
         self.kernel_root = self.image_to_physical(note["SYMBOL(swapper_pg_dir)"])
         self._table = lru_cache(_CACHED_TABLES)(self._read_table)
         self._region = lru_cache(_CACHED_TABLES)(self._find_region)
@@ -93,6 +95,7 @@ class Paging(ABC):
 
 
 class _X86(Paging):
+    name = "x86-64"
     architecture = drgn.Architecture.X86_64
     _IMAGE_BASE = 0xFFFFFFFF80000000
     _PRESENT, _HUGE, _PROT_NONE = 1, 1 << 7, 1 << 8
@@ -113,6 +116,7 @@ class _X86(Paging):
 
 
 class _Arm64(Paging):
+    name = "arm64"
     architecture = drgn.Architecture.AARCH64
     _VALID, _TABLE, _NO_EXECUTE = 1, 2, 1 << 53
     # The mark moved from bit 58 to bit 11 in Linux 6.10. Only a swap entry lacks _NO_EXECUTE.

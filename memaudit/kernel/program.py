@@ -54,6 +54,7 @@ def search_for_kernel(
             note_pages += find_note_pages(buffer[: piece.size], piece.start)
             done += piece.size
             progress(done, source.expected_size)
+    source.finish()
     return open_kernel(source, note_pages, vmlinux)
 
 

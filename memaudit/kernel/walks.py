@@ -10,6 +10,7 @@ import drgn
 
 from memaudit.errors import UnreadableError
 from memaudit.kernel.kernel import Kernel
+from memaudit.ranges import PAGE_SIZE
 
 _NODE_LIMIT = 4_000_000
 _TWO_WORDS = struct.Struct("<QQ")
@@ -65,6 +66,18 @@ def xarray_load(kernel: Kernel, xarray: drgn.Object, index: int) -> int | None:
         if entry & 3 == 2 and entry >> 2 < _XARRAY_SLOTS:
             entry = int(node.slots[entry >> 2])
     return entry if entry and not entry & 3 and not index >> bits else None
+
+
+def xarray_entries(kernel: Kernel, xarray: drgn.Object) -> Iterator[int]:
+    """Every pointer stored in it."""
+
+    def children(entry: int) -> list[int]:
+        if entry & 3 != 2 or entry < PAGE_SIZE:
+            return []
+        slots = address_of(kernel.at("xa_node", entry - 2).slots)
+        return list(kernel.memory.words(slots, _XARRAY_SLOTS).tolist())
+
+    return (each for each in _reachable(kernel, int(xarray.xa_head), children) if not each & 3)
 
 
 def address_of(value: drgn.Object) -> int:

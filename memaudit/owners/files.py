@@ -12,6 +12,7 @@ from memaudit.kernel.kernel import Kernel
 from memaudit.kernel.pages import Mask, PageArray, Pages
 from memaudit.kernel.walks import address_of, xarray_load
 from memaudit.owners.claims import Claim, groups
+from memaudit.owners.graphics import BACKING_FILES, Graphics, graphics_owner
 from memaudit.owners.mappings import FILE, MAPPING_BITS, Mapping, Mappings
 from memaudit.owners.paths import Paths
 from memaudit.owners.tasks import Process, Tasks
@@ -32,13 +33,20 @@ class _FileSystem(NamedTuple):
 
 class FilePages:
     def __init__(
-        self, kernel: Kernel, array: PageArray, tasks: Tasks, mappings: Mappings, paths: Paths
+        self,
+        kernel: Kernel,
+        array: PageArray,
+        tasks: Tasks,
+        mappings: Mappings,
+        paths: Paths,
+        graphics: Graphics,
     ) -> None:
         self._kernel = kernel
         self._array = array
         self._tasks = tasks
         self._mappings = mappings
         self._paths = paths
+        self._graphics = graphics
         self._file_system = lru_cache(None)(self._read_file_system)
 
     def select(self, pages: Pages) -> Mask:
@@ -49,9 +57,10 @@ class FilePages:
         for mapping, rows in groups(pages.mapping):
             with self._kernel.damage.tolerated("file"):
                 inode = self._inode(mapping)
-                holders = self._mappings.of(mapping)
+                owner, holders = self._owner(mapping, inode), self._mappings.of(mapping)
                 locate = partial(self._locate, holders, self._is_hugetlb(inode))
-                yield Claim.of_pages(self._owner(mapping, inode), pages.pfn[rows], locate)
+                is_file = owner.kind != "graphics"
+                yield Claim.of_pages(owner, pages.pfn[rows], locate if is_file else None)
 
     def neighbour(self, page: Pages, step: int) -> int | None:
         """The physical address of the page that is `step` further on in the same file."""
@@ -84,6 +93,8 @@ class FilePages:
         path = None
         with self._kernel.damage.tolerated("file name"):
             path = self._path(inode, system, files)
+        if system.type == "drm" or (system.is_internal and path in BACKING_FILES):
+            return graphics_owner(users | self._graphics.users_by_mapping.get(mapping, set()))
         name = path or f"inode {int(inode.i_ino)} on {system.device}"
         is_deleted = not system.is_internal and not inode.i_nlink
         what = "shared memory" if kind == "shm" else "page cache of"

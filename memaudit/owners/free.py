@@ -11,19 +11,23 @@ from memaudit.kernel.pages import Mask, Numbers, PageArray, Pages
 from memaudit.kernel.walks import address_of, list_nodes
 from memaudit.owners.claims import Claim
 from memaudit.owners.mappings import ANONYMOUS, MAPPING_BITS
+from memaudit.owners.tasks import Tasks
 from memaudit.result import Owner
 
-FREE = Owner(kind="free", label="freed pages, not yet reused", allocated=False)
+_FREE = Owner(kind="free", label="freed pages, not yet reused", allocated=False)
+_POOLED = Owner(kind="free", label="freed huge pages, kept in their pool", allocated=False)
 
+_HUGE_SIZE_LIMIT = 16
 _LISTS_PER_ORDER = 3
 _LARGEST_SMALL_ORDER = 3
 _HUGE_ORDER = 9
 
 
 class FreePages:
-    def __init__(self, kernel: Kernel, array: PageArray) -> None:
+    def __init__(self, kernel: Kernel, array: PageArray, tasks: Tasks) -> None:
         self._kernel = kernel
         self._array = array
+        self._tasks = tasks
 
     def select(self, pages: Pages) -> Mask:
         # A new page waits in a batch to join an LRU list, and may outlive its process there.
@@ -35,7 +39,7 @@ class FreePages:
         return free
 
     def claims(self, pages: Pages) -> Iterator[Claim]:
-        yield Claim.of_pages(FREE, pages.pfn)
+        yield Claim.of_pages(_FREE, pages.pfn)
 
     @cached_property
     def _on_cpu_lists(self) -> Numbers:
@@ -52,16 +56,27 @@ class FreePages:
         return np.array(pfns, np.int64)
 
     def _cpu_lists(self) -> Iterator[tuple[int, drgn.Object]]:
+        with self._kernel.damage.tolerated("memory zone"):
+            for node in self._nodes():
+                for zone in node.node_zones:
+                    with self._kernel.damage.tolerated("memory zone"):
+                        if zone.present_pages and zone.zone_pgdat == node:
+                            yield from self._zone_lists(zone)
+
+    def _nodes(self) -> list[drgn.Object]:
         kernel = self._kernel
         if kernel.find_symbol("node_data"):
-            nodes = [kernel.program["node_data"][node] for node in range(kernel.node_count)]
-        else:
-            nodes = [kernel.program["contig_page_data"].address_of_()]
-        for node in nodes:
-            with kernel.damage.tolerated("memory zone"):
-                for zone in node.node_zones if node else ():
-                    if zone.present_pages:
-                        yield from self._zone_lists(zone)
+            return [kernel.program["node_data"][node] for node in kernel.nodes]
+        if only := kernel.find_symbol("contig_page_data"):
+            return [kernel.at("pglist_data", only)]
+        # With no symbol for them, each node is still the argument of its kswapd thread.
+        is_old = not kernel.type("struct task_struct").has_member("worker_private")
+        threads = (
+            kernel.at("kthread", int(task.set_child_tid if is_old else task.worker_private))
+            for process, task in self._tasks.threads
+            if process.name.startswith("kswapd") and not task.mm
+        )
+        return [kernel.at("pglist_data", int(thread.data)) for thread in threads]
 
     def _zone_lists(self, zone: drgn.Object) -> Iterator[tuple[int, drgn.Object]]:
         if hasattr(zone, "per_cpu_pageset"):
@@ -71,3 +86,33 @@ class FreePages:
         for each in sets:
             if each.count:
                 yield from enumerate(each.lists)
+
+
+class PooledHugePages:
+    """hugetlb keeps freed pages to itself, and clears each only when it is next used."""
+
+    def __init__(self, kernel: Kernel, array: PageArray) -> None:
+        self._kernel = kernel
+        self._array = array
+
+    def select(self, pages: Pages) -> Mask:
+        suspects: Mask = pages.described & (pages.references == 0) & ~pages.slab
+        return suspects & np.isin(pages.head, self._heads) if suspects.any() else suspects
+
+    def claims(self, pages: Pages) -> Iterator[Claim]:
+        yield Claim.of_pages(_POOLED, pages.pfn)
+
+    @cached_property
+    def _heads(self) -> list[int]:
+        kernel = self._kernel
+        if not kernel.find_symbol("hstates"):
+            return []
+        link = kernel.offset("page", "lru")
+        return [
+            self._array.pfn(entry - link)
+            for size in range(min(int(kernel.program["hugetlb_max_hstate"]), _HUGE_SIZE_LIMIT))
+            for node in kernel.nodes
+            for entry in list_nodes(
+                kernel, address_of(kernel.program["hstates"][size].hugepage_freelists[node])
+            )
+        ]

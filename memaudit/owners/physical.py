@@ -11,14 +11,15 @@ from memaudit.kernel.kernel import Kernel
 from memaudit.kernel.pages import CHUNK_PAGES, Mask, Numbers, PageArray, Pages
 from memaudit.owners.claims import Claim, Layer
 from memaudit.owners.files import FilePages
-from memaudit.owners.free import FreePages
+from memaudit.owners.free import FreePages, PooledHugePages
+from memaudit.owners.graphics import Graphics
 from memaudit.owners.holdings import Addresses
 from memaudit.owners.mappings import Mappings
 from memaudit.owners.paths import Paths
 from memaudit.owners.pipes import pipe_claims
 from memaudit.owners.process import ProcessMemory
 from memaudit.owners.ranged import _as_row as as_row
-from memaudit.owners.reserved import KernelImage, PageTables, Reserved
+from memaudit.owners.reserved import KernelImage, PageTables, Reserved, Unmarked
 from memaudit.owners.slab import Slabs
 from memaudit.owners.sockets import Sockets
 from memaudit.owners.stacks import stack_claims
@@ -45,14 +46,19 @@ class PhysicalOwners:
         self._array = array = PageArray(kernel)
         self._tasks = tasks = Tasks(kernel)
         self._mappings = mappings = Mappings(kernel, array, tasks)
+        self._graphics = Graphics(kernel, array, tasks)
         paths = Paths(kernel)
         self._processes = ProcessMemory(kernel, mappings, paths)
-        self._files = FilePages(kernel, array, tasks, mappings, paths)
+        self._files = FilePages(kernel, array, tasks, mappings, paths, self._graphics)
         self._final: Sequence[_PageOwner] = (
-            FreePages(kernel, array), self._processes, self._files, PageTables(),
-            KernelImage(kernel), Reserved(kernel),
+            FreePages(kernel, array, tasks), self._processes, self._files, PageTables(),
+            KernelImage(kernel), Reserved(kernel), PooledHugePages(kernel, array),
         )  # fmt: skip
-        self._allocators: Sequence[_PageOwner] = (Slabs(kernel, array), Vmalloc(kernel, array))
+        self._allocators: Sequence[_PageOwner] = (
+            Slabs(kernel, array),
+            Vmalloc(kernel, array),
+            Unmarked(),
+        )
 
     @property
     def notes(self) -> list[str]:
@@ -111,6 +117,7 @@ class PhysicalOwners:
             partial(terminal_claims, kernel, tasks),
             partial(stack_claims, kernel, tasks),
             sockets.queued,
+            self._graphics.ttm_claims,
         )
         return in_use.over(self._collect(sockets.already_sent))
 

@@ -17,7 +17,7 @@ _RING_LIMIT = 1 << 19
 
 def pipe_claims(kernel: Kernel, array: PageArray, tasks: Tasks) -> Iterator[Claim]:
     users: dict[tuple[int, int], set[Process]] = defaultdict(set)
-    for file, processes in tasks.files_using("pipefifo_fops", "pipeanon_fops"):
+    for file, processes in tasks.files_released_by("pipe_release"):
         with kernel.damage.tolerated("pipe"):
             users[int(file.private_data), int(file.f_inode.i_ino)] |= processes
     for (address, inode), processes in users.items():

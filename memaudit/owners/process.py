@@ -71,7 +71,7 @@ class ProcessMemory:
     def _describe(self, mapping: Mapping) -> tuple[str, str | None]:
         if mapping.area.vm_file:
             path = self._paths.of_file(mapping.area.vm_file)
-            return f"private copy of {path}", path
+            return "huge pages" if mapping.is_hugetlb else f"private copy of {path}", path
         memory = mapping.area.vm_mm
         if mapping.start < memory.brk and mapping.end > memory.start_brk:
             return "heap", "[heap]"

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from memaudit.kernel.kernel import Kernel
+from memaudit.kernel.memory import IMAGE_LIMIT
 from memaudit.kernel.pages import Mask, Pages
 from memaudit.kernel.walks import chain
 from memaudit.owners.claims import Claim
@@ -17,6 +18,7 @@ from memaudit.result import Owner
 _PAGE_TABLE = Owner(kind="page-table", label="page tables", allocated=True)
 _IMAGE = Owner(kind="kernel-image", label="the kernel's own code and data", allocated=True)
 _RESERVED = Owner(kind="reserved", label="memory reserved at boot")
+_UNMARKED = Owner(kind="unknown", label="pages in use, holder unknown", allocated=True)
 _IORESOURCE_SYSRAM = 0x01000000
 
 
@@ -28,6 +30,16 @@ class PageTables:
         yield Claim.of_pages(_PAGE_TABLE, pages.pfn)
 
 
+class Unmarked:
+    """Drivers take pages that record no holder. All that is certain is that they are in use."""
+
+    def select(self, pages: Pages) -> Mask:
+        return pages.described & np.greater(pages.references, 0)
+
+    def claims(self, pages: Pages) -> Iterator[Claim]:
+        yield Claim.of_pages(_UNMARKED, pages.pfn)
+
+
 class KernelImage:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
@@ -36,12 +48,20 @@ class KernelImage:
 
     def select(self, pages: Pages) -> Mask:
         # Parts of the image are given back after boot, and are then no longer reserved.
-        end = self._kernel.find_symbol("_end") or self._kernel.symbol("__bss_stop")
         offsets = pages.pfn * PAGE_SIZE - self._start
-        return pages.reserved & (offsets >= 0) & (offsets < end - self._text)
+        end = self._kernel.find_symbol("_end")
+        size = end - self._text if end else IMAGE_LIMIT
+        inside: Mask = pages.reserved & (offsets >= 0) & (offsets < size)
+        if not end:
+            inside[inside] = [self._is_mapped(offset) for offset in offsets[inside].tolist()]
+        return inside
 
     def claims(self, pages: Pages) -> Iterator[Claim]:
         yield Claim.of_pages(_IMAGE, pages.pfn, self._locate)
+
+    def _is_mapped(self, offset: int) -> bool:
+        paging = self._kernel.memory.paging
+        return paging.translate(paging.kernel_root, self._text + offset) == self._start + offset
 
     def _locate(self, owner: Owner, address: int) -> Owner:
         virtual = self._text + address - self._start
@@ -76,7 +96,9 @@ class Reserved:
     @cached_property
     def _resources(self) -> list[tuple[Range, str, bool]]:
         """The top two levels of /proc/iomem, each entry before those inside it."""
-        resources = []
+        resources: list[tuple[Range, str, bool]] = []
+        if not self._kernel.find_symbol("iomem_resource"):
+            return resources
         for outer in self._children(self._kernel.program["iomem_resource"]):
             with self._kernel.damage.tolerated("memory resource"):
                 for each in (outer, *self._children(outer)):

@@ -140,7 +140,7 @@ class _Cache:
             return
         for each in kernel.per_cpu(cache.cpu_sheaves):
             yield from filter(None, (each.main, each.spare, each.rcu_free))
-        for number in range(kernel.node_count):
+        for number in kernel.nodes:
             is_inline = hasattr(cache, "per_node")
             node = cache.per_node[number].address_of_() if is_inline else cache.node[number]
             if node and node.barn:

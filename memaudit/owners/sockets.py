@@ -64,7 +64,7 @@ class Sockets:
     def _sockets(self) -> dict[int, set[Process]]:
         kernel = self._kernel
         users: dict[int, set[Process]] = defaultdict(set)
-        for file, processes in self._tasks.files_using("socket_file_ops"):
+        for file, processes in self._tasks.files_released_by("sock_close"):
             with kernel.damage.tolerated("socket"):
                 sock = kernel.at("socket", int(file.private_data)).sk.read_()
                 for each in (int(sock), *self._not_yet_accepted(sock)):
@@ -89,6 +89,8 @@ class Sockets:
     def _tcp_connections(self) -> Iterator[int]:
         """These include sockets that were closed with data still to send."""
         kernel = self._kernel
+        if not kernel.find_symbol("tcp_hashinfo"):
+            return
         table = kernel.program["tcp_hashinfo"]
         buckets = kernel.memory.words(int(table.ehash), int(table.ehash_mask) + 1)
         for first in buckets[np.flatnonzero(buckets & 1 == 0)].tolist():

@@ -79,12 +79,11 @@ class Tasks:
                     users[file] |= processes
         return dict(users)
 
-    def files_using(self, *operations: str) -> list[tuple[drgn.Object, set[Process]]]:
-        """Open files whose `f_op` is one of these symbols, with who has each open."""
+    def files_released_by(self, function: str | None) -> list[tuple[drgn.Object, set[Process]]]:
+        """Open files of one kind, with who has each open. None is for the functions of modules."""
         return [
             (self._kernel.at("file", file), self.by_open_file[file])
-            for name in operations
-            for file in self._files_by_operations.get(self._kernel.find_symbol(name) or -1, ())
+            for file in self._files_by_release.get(function, ())
         ]
 
     def files_by(self, member: str) -> dict[int, list[int]]:
@@ -96,8 +95,15 @@ class Tasks:
         return dict(files)
 
     @cached_property
-    def _files_by_operations(self) -> dict[int, list[int]]:
-        return self.files_by("f_op")
+    def _files_by_release(self) -> dict[str | None, list[int]]:
+        kernel = self._kernel
+        found: dict[str | None, list[int]] = defaultdict(list)
+        for operations, files in self.files_by("f_op").items():
+            with kernel.damage.tolerated("open file"):
+                if release := int(kernel.at("file_operations", operations).release):
+                    symbol = kernel.symbol_at(release)
+                    found[symbol.name if symbol else None] += files
+        return found
 
     def _by_pointer(self, member: str) -> dict[int, set[Process]]:
         offset = self._kernel.offset("task_struct", member)

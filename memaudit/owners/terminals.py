@@ -13,11 +13,12 @@ from memaudit.owners.tasks import Process, Tasks, held_by
 from memaudit.units import MIB
 
 _BUFFER_LIMIT = 4 * MIB
+_N_TTY = 0
 
 
 def terminal_claims(kernel: Kernel, tasks: Tasks) -> Iterator[Claim]:
     users: dict[int, set[Process]] = defaultdict(set)
-    for file, processes in tasks.files_using("tty_fops", "console_fops"):
+    for file, processes in tasks.files_released_by("tty_release"):
         with kernel.damage.tolerated("terminal"):
             tty = kernel.at("tty_file_private", int(file.private_data)).tty
             # The two ends of a pseudo-terminal are one terminal to its user.
@@ -54,11 +55,7 @@ def _buffers(kernel: Kernel, tty: drgn.Object) -> Iterator[tuple[int, int]]:
     """The address and size of each."""
     if tty.write_buf:
         yield int(tty.write_buf), int(tty.write_cnt)
-    if (
-        tty.ldisc
-        and tty.disc_data
-        and tty.ldisc.ops == kernel.at("tty_ldisc_ops", kernel.symbol("n_tty_ops"))
-    ):
+    if tty.ldisc and tty.disc_data and tty.ldisc.ops.num == _N_TTY:
         yield int(tty.disc_data), drgn.sizeof(kernel.type("struct n_tty_data"))
     if tty.port:
         queue = tty.port.buf
