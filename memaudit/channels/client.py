@@ -23,11 +23,15 @@ from memaudit.text import printable
 
 _PREPARE_SECONDS = 30
 _END_SECONDS = 30
+_TEXT_LIMIT = 1000
+_MESSAGE_LIMIT = 8 * _TEXT_LIMIT
 _SEED, _EXIT, _CRASH = b"s", b"x", b"c"
+
+_Outcome = Literal["done", "unavailable", "failed"]
 
 
 class _Reply(msgspec.Struct):
-    outcome: Literal["done", "unavailable", "failed"]
+    outcome: _Outcome
     text: str | None
 
 
@@ -55,32 +59,41 @@ class Client:
 
     def seed(self) -> str | None:
         """The proof of delivery, if there is one."""
-        self._line.send(_SEED)
+        self._order(_SEED)
         return self._reply()
 
     def end(self, *, crash: bool = False) -> None:
         """Let the application go, and wait for as long as tidying up takes."""
-        with suppress(ConnectionError):
-            self._line.send(_CRASH if crash else _EXIT)
-        if message := self._line.recv(4096):
+        self._order(_CRASH if crash else _EXIT)
+        if message := self._receive():
             _unpack(message)
 
     def __exit__(self, *_: object) -> None:
         with self._line:
             os.kill(self.pid, signal.SIGTERM)
-            # The line reads as ended once the process has gone.
-            while self._speaks_within(_END_SECONDS) and self._line.recv(4096):
+            while self._speaks_within(_END_SECONDS) and self._receive():
                 pass
         os.kill(self.pid, signal.SIGKILL)
         os.waitpid(self.pid, 0)
 
+    def _order(self, order: bytes) -> None:
+        with suppress(ConnectionError):
+            self._line.send(order)
+
     def _speaks_within(self, seconds: float) -> bool:
         return bool(select.select([self._line], [], [], seconds)[0])
 
+    def _receive(self) -> bytes:
+        """Empty once the process has gone."""
+        try:
+            return self._line.recv(_MESSAGE_LIMIT)
+        except ConnectionError:
+            return b""
+
     def _reply(self) -> str | None:
-        if message := self._line.recv(4096):
+        if message := self._receive():
             return _unpack(message)
-        raise MemauditError("its process died: check that there is enough memory")
+        raise MemauditError("its process was killed: check that there is enough memory")
 
 
 def _unpack(message: bytes) -> str | None:
@@ -98,8 +111,8 @@ def _serve(job: Job, line: socket.socket) -> bool:
     with suppress(OSError):
         Path("/proc/self/comm").write_text(f"seed-{job.series.channel}")
 
-    def reply(outcome: Literal["done", "unavailable", "failed"], text: str | None) -> None:
-        line.send(msgspec.json.encode(_Reply(outcome, text and printable(text))))
+    def reply(outcome: _Outcome, text: str | None) -> None:
+        line.send(msgspec.json.encode(_Reply(outcome, text and printable(text)[:_TEXT_LIMIT])))
 
     try:
         with job.until_exit, job.before_end:
@@ -130,12 +143,8 @@ def _unwind(*_: object) -> NoReturn:
 
 
 def _explain(error: Exception) -> str:
-    match error:
-        case MemauditError():
-            return str(error)
-        case OSError():
-            reason = error.strerror or str(error)
-            return f"{error.filename}: {reason}" if error.filename else reason
+    if isinstance(error, MemauditError | OSError):
+        return str(error).removeprefix(f"[Errno {getattr(error, 'errno', None)}] ")
     if os.environ.get("MEMAUDIT_TRACEBACK"):
         sys.excepthook(type(error), error, error.__traceback__)
     return f"internal error ({type(error).__name__}): set MEMAUDIT_TRACEBACK=1 and report it"

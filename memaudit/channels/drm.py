@@ -10,17 +10,15 @@ from pathlib import Path
 from memaudit.channels import pixels
 from memaudit.channels.job import Job
 from memaudit.channels.system import require_memory
-from memaudit.errors import MemauditError, UnavailableError
+from memaudit.errors import UnavailableError
 from memaudit.units import MIB
 
 DEFAULT_SIZE = 3 * MIB
 
 # From the kernel's include/uapi/drm/drm.h and drm_mode.h.
 _DROP_MASTER = 0x641F
-_GET_CAP = 0xC010640C, "=QQ"  # capability, value
 _CREATE_DUMB = 0xC02064B2, "=6IQ"  # height, width, bpp, flags, handle, pitch, size
 _MAP_DUMB = 0xC01064B3, "=IIQ"  # handle, padding, offset
-_CAP_DUMB_BUFFER = 1
 
 
 def prepare(job: Job) -> int:
@@ -36,10 +34,12 @@ def prepare(job: Job) -> int:
         # The first to open a card becomes its master, which would lock a display server out.
         with suppress(OSError):
             fcntl.ioctl(card, _DROP_MASTER)
-        with suppress(OSError):
-            if _control(card, _GET_CAP, _CAP_DUMB_BUFFER, 0)[1]:
-                return card
-        obstacle = f"the driver of {path} has no dumb buffers"
+        try:
+            _create_buffer(card)
+        except OSError as error:
+            obstacle = f"the driver of {path} gives no dumb buffers ({error.strerror})"
+        else:
+            return card
     raise UnavailableError(obstacle)
 
 
@@ -57,13 +57,8 @@ def seed(job: Job, card: int) -> str | None:
 def _create_buffer(card: int) -> int:
     """The offset at which it is mapped. It lives until the card is closed."""
     shape = pixels.HEIGHT, pixels.WIDTH, 8 * pixels.PIXEL_SIZE
-    try:
-        handle = _control(card, _CREATE_DUMB, *shape, 0, 0, 0, 0)[4]
-        return _control(card, _MAP_DUMB, handle, 0, 0)[2]
-    except OSError as error:
-        raise MemauditError(
-            f"the driver refused a buffer ({error.strerror}): choose a smaller size"
-        ) from None
+    handle = _control(card, _CREATE_DUMB, *shape, 0, 0, 0, 0)[4]
+    return _control(card, _MAP_DUMB, handle, 0, 0)[2]
 
 
 def _control(card: int, request: tuple[int, str], *fields: int) -> tuple[int, ...]:

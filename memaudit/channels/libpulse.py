@@ -5,7 +5,8 @@ The Python bindings pass audio as objects that cannot be wiped, or cannot pin a 
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from ctypes import (
     CFUNCTYPE,
     Structure,
@@ -22,9 +23,15 @@ from typing import Any
 
 from memaudit.channels.system import load_library, memory_at
 from memaudit.errors import MemauditError, UnavailableError
+from memaudit.units import KIB
 
+RATE = 48_000
+"""PipeWire's own, at which it does not resample."""
+BLOCK_SIZE = 32 * KIB
+# A little over two seconds, as a music player queues.
+_QUEUE_SIZE = 14 * BLOCK_SIZE
 _TIMEOUT_SECONDS = 25
-_POLL_MICROSECONDS = 100_000
+_POLL_SECONDS = 0.005
 # From pulse/def.h, sample.h and volume.h.
 _NO_AUTOSPAWN = 1
 _CONTEXT_READY, _STREAM_READY = 4, 2
@@ -40,7 +47,7 @@ _RESULT_TYPES = {
 } | dict.fromkeys(
     (
         "mainloop_new", "mainloop_get_api", "context_new", "context_load_module",
-        "context_unload_module", "stream_new",
+        "context_unload_module", "stream_new", "stream_drain",
     ),
     c_void_p,
 )  # fmt: skip
@@ -79,11 +86,11 @@ class Server:
         return getattr(self._library, f"pa_{name}")(*arguments)
 
     def load_module(self, name: str, arguments: str) -> int | None:
-        index = self._ask("context_load_module", name.encode(), arguments.encode())
+        index = self.ask("context_load_module", self.context, name.encode(), arguments.encode())
         return None if index == _UNSET else index
 
     def unload_module(self, index: int) -> None:
-        self._ask("context_unload_module", index)
+        self.ask("context_unload_module", self.context, index)
 
     def wait(self, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + _TIMEOUT_SECONDS
@@ -92,19 +99,20 @@ class Server:
                 raise self.failure()
             if time.monotonic() > deadline:
                 raise MemauditError(f"the sound server was silent for {_TIMEOUT_SECONDS} s")
-            self.call("mainloop_prepare", self._loop, _POLL_MICROSECONDS)
-            self.call("mainloop_poll", self._loop)
-            self.call("mainloop_dispatch", self._loop)
+            # A blocking iteration would have no time limit.
+            if self.call("mainloop_iterate", self._loop, False, None) <= 0:
+                time.sleep(_POLL_SECONDS)
 
     def failure(self) -> MemauditError:
         reason = self.call("strerror", self.call("context_errno", self.context)).decode()
         return MemauditError(f"{reason}: check that the sound server runs, as this user")
 
-    def _ask(self, name: str, *arguments: object) -> int:
+    def ask(self, name: str, *arguments: object) -> int:
+        """Start an operation, and wait for the number that it answers with."""
         answers: list[int] = []
         # Kept, since an answer may come after an interruption.
         self._callbacks.append(_AnswerCallback(lambda _, answer, __: answers.append(answer)))
-        if not (operation := self.call(name, self.context, *arguments, self._callbacks[-1], None)):
+        if not (operation := self.call(name, *arguments, self._callbacks[-1], None)):
             raise self.failure()
         self.call("operation_unref", c_void_p(operation))
         self.wait(lambda: answers)
@@ -114,20 +122,22 @@ class Server:
 class Stream:
     """16-bit stereo on one device. If that goes, the stream fails: it never moves to another."""
 
-    def __init__(self, server: Server, device: str, rate: int, latency: int, *, play: bool) -> None:
-        """`latency` is in bytes."""
+    def __init__(self, server: Server, device: str, *, play: bool) -> None:
         self._server = server
-        spec = byref(_SampleSpec(_S16LE, rate, 2))
+        spec = byref(_SampleSpec(_S16LE, RATE, 2))
         self._handle = c_void_p(server.call("stream_new", server.context, b"stamps", spec, None))
         # maxlength, tlength, prebuf, minreq, fragsize
-        buffering = (c_uint32 * 5)(_UNSET, 4 * latency, _UNSET, latency, latency)
+        buffering = (c_uint32 * 5)(_UNSET, _QUEUE_SIZE, BLOCK_SIZE, BLOCK_SIZE, BLOCK_SIZE)
         flags = _DONT_MOVE | _START_UNMUTED
         if play:
             volume = byref(_Volume(2, (_FULL_VOLUME, _FULL_VOLUME)))
             self._call("connect_playback", device.encode(), buffering, flags, volume, None)
         else:
             self._call("connect_record", device.encode(), buffering, flags | _ADJUST_LATENCY)
-        server.wait(self.is_ready)
+        try:
+            server.wait(self.is_ready)
+        except MemauditError as error:
+            raise UnavailableError(f"no stream could be opened: {error}") from None
         if self._call("get_device_name") != device.encode():
             self.close()
             raise UnavailableError("the sound server sent the stream to another device")
@@ -143,14 +153,18 @@ class Stream:
     def has_room(self) -> bool:
         return self.is_ready() and self._call("writable_size") > 0
 
-    def write(self, size: int, fill: Callable[[memoryview], object]) -> None:
-        """Have `fill` write straight into the block that goes to the server."""
+    @contextmanager
+    def block(self, size: int) -> Iterator[memoryview]:
+        """The very memory that goes to the server once it has been filled."""
         address, granted = c_void_p(), c_size_t(size)
         if self._call("begin_write", byref(address), byref(granted)) or granted.value < size:
             raise self._server.failure()
-        fill(memory_at(address.value or 0, size))
+        yield memory_at(address.value or 0, size)
         if self._call("write", address, c_size_t(size), None, c_size_t(0), 0):
             raise self._server.failure()
+
+    def drain(self) -> None:
+        self._server.ask("stream_drain", self._handle)
 
     def read(self, take: Callable[[memoryview], object]) -> None:
         """Show `take` each block that has arrived."""

@@ -55,7 +55,7 @@ def seed_and_hold(steps: Sequence[Step], plan: str | None = None) -> Iterator[He
 
 
 def _client(run_id: str, step: Step) -> Client:
-    folder = None if step.folder is None else Path(step.folder).expanduser()
+    folder = None if step.folder is None else Path(step.folder)
     return Client(Job(Series(run_id, step.channel), step.stamps, folder))
 
 

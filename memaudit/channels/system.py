@@ -4,9 +4,10 @@ import ctypes
 import mmap
 import os
 import re
-from collections.abc import Callable
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from signal import Signals
 
 from memaudit.buffer import libc
 from memaudit.errors import UnavailableError
@@ -48,8 +49,18 @@ def memory_at(address: int, size: int) -> memoryview:
     return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
 
 
-def end_with_parent(signal: Signals) -> None:
-    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal))
+def end_with_parent(number: signal.Signals) -> None:
+    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number))
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off a request to end, so that something is never made without being owned."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def fork(task: Callable[[], bool]) -> int:

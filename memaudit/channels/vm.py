@@ -23,8 +23,6 @@ _FRAME_SIZE = 4 * KIB
 _GUEST_OVERHEAD = 32 * MIB
 _QEMU_OVERHEAD = 64 * MIB
 _TIMEOUT_SECONDS = 120
-# With no window open, only a screenshot makes QEMU render the display. This one is discarded.
-_LAST_COMMANDS = b"screendump /proc/self/fd/1\nquit\n"
 
 
 def prepare(job: Job) -> Path:
@@ -46,7 +44,7 @@ def seed(job: Job, folder: Path) -> str | None:
     with guest_end:
         qemu = subprocess.Popen(
             _command(job.size + _GUEST_OVERHEAD, kernel, disk, guest_end.fileno()),
-            stdin=subprocess.PIPE,
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             pass_fds=(kernel, disk, guest_end.fileno()),
@@ -55,7 +53,7 @@ def seed(job: Job, folder: Path) -> str | None:
     with qemu, network:
         try:
             intact = job.receive(lambda buffer: _read_frame(network, buffer))
-            _, complaint = qemu.communicate(_LAST_COMMANDS, _TIMEOUT_SECONDS)
+            _, complaint = qemu.communicate(timeout=_TIMEOUT_SECONDS)
         except (TimeoutError, subprocess.TimeoutExpired):
             raise MemauditError(f"the guest stalled for {_TIMEOUT_SECONDS} s") from None
         finally:
@@ -67,9 +65,9 @@ def seed(job: Job, folder: Path) -> str | None:
 
 def _command(memory: int, kernel: int, disk: int, network: int) -> list[str]:
     return [
-        _QEMU, "-nodefaults", "-no-user-config", "-no-reboot", "-no-shutdown",
+        _QEMU, "-nodefaults", "-no-user-config", "-no-reboot",
         "-machine", "pc", "-accel", "tcg,tb-size=16", "-m", f"{memory // MIB}M",
-        "-display", "none", "-monitor", "stdio", "-kernel", f"/proc/self/fd/{kernel}",
+        "-display", "none", "-kernel", f"/proc/self/fd/{kernel}",
         "-device", "VGA,addr=2,romfile=",
         "-drive", f"if=none,id=disk,format=raw,readonly=on,file=/proc/self/fd/{disk}",
         "-device", "virtio-blk-pci,addr=3,drive=disk,queue-size=256",
