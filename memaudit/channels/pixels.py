@@ -6,9 +6,10 @@ import numpy as np
 
 from memaudit.channels.job import Job
 
-# A row is one page and holds 96 whole stamps, so neither a stride nor paging cuts one.
-WIDTH = 1024
-HEIGHT = 32
+# A row is half a page and holds 48 whole stamps, so neither a stride nor paging cuts one.
+# Some EXA drivers cache nothing that is over 1023 pixels across.
+WIDTH = 512
+HEIGHT = 64
 PIXEL_SIZE = 4
 ROW_SIZE = WIDTH * PIXEL_SIZE
 TILE_SIZE = ROW_SIZE * HEIGHT
