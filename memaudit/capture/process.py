@@ -66,11 +66,13 @@ class ProcessSource(SeekableSource):
     def _filled_parts(self, mapping: Mapping) -> list[Range] | None:
         names = [
             self._folder / f"map_files/{mapping.start:x}-{mapping.end:x}",
+            # Only root may follow that one.
             self._folder / f"root{mapping.path}",
+            *self._folder.glob("fd/*"),
         ]
         for name in names:
             with suppress(OSError):
-                if name.is_file() and name.stat().st_ino == mapping.inode:
+                if name.is_file() and (name.stat().st_dev, name.stat().st_ino) == mapping.file_id:
                     with name.open("rb", 0) as file:
                         return list(_data_in(file.fileno(), mapping))
         return None

@@ -1,0 +1,63 @@
+import json
+
+import msgspec
+import pytest
+
+from memaudit.lab.demo import Observation, describe
+from memaudit.render.terminal import show
+
+PLAN = '[[seed]]\nchannel = "ram"\nsize = "8MiB"\n'
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["no-such-plan"], "there is no plan"),
+        (["lifetime", "--kernel", "2.6"], "give one of 5.10, 6.1"),
+        (["lifetime", "--kernel", "plan.toml"], "is not an x86 kernel"),
+        (["lifetime", "--memory", "512"], "--memory must be"),
+        (["lifetime", "-o", "."], "is in use"),
+    ],
+)
+def test_bad_input_is_refused_before_any_boot(memaudit, tmp_path, arguments, complaint):
+    (tmp_path / "plan.toml").write_text(PLAN)
+    done = memaudit("lab", "run", *arguments, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert complaint in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["plan.toml"]
+
+
+@pytest.mark.guest
+def test_run_brings_back_the_image_and_the_result(memaudit, tmp_path, memaudit_home):
+    (tmp_path / "my plan.toml").write_text(PLAN)
+    options = ["--via", "qemu", "--memory", "256MiB", "--output=-out, here", "--json"]
+    done = memaudit("lab", "run", "my plan.toml", *options, cwd=tmp_path)
+    assert done.returncode == 1, done.stderr
+    [needle] = json.loads(done.stdout)["needles"]
+    assert (needle["channel"], needle["seeded"]) == ("ram", 262144)
+    assert needle["survived"] > 0.5
+    folder = tmp_path / "-out, here"
+    assert json.loads((folder / "memory.json").read_text())["needles"] == [needle]
+    [again] = json.loads(memaudit("scan", "--json", folder / "memory.lime").stdout)["needles"]
+    assert again["distinct"] == needle["distinct"]
+    assert not memaudit_home.exists()
+
+
+@pytest.mark.guest
+def test_the_demo_tells_the_two_kernel_settings_apart(memaudit, capsys):
+    done = memaudit("lab", "demo", "--json")
+    assert done.returncode == 0, done.stderr
+    observations = msgspec.convert(json.loads(done.stdout)["observations"], list[Observation])
+    ram = {
+        (each.setting, each.rebooted): needle
+        for each in observations
+        for needle in each.result.needles
+        if needle.channel == "ram"
+    }
+    assert ram["default", False].survived > 0.9
+    assert ram["default", True].survived > 0.1
+    assert ram["init_on_free=1", False].copies == ram["init_on_free=1", True].copies == 0
+    assert [each.result.doubts for each in observations] == [[]] * 4
+    assert len({each.result.origin.boot_id for each in observations}) == 4
+    show(*describe(observations))
+    assert f"{ram['default', False].distinct:,}" in capsys.readouterr().out
