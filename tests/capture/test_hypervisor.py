@@ -145,9 +145,8 @@ DOMAIN = f"""
 """
 START_LIBVIRT = """
 set -e
-mkdir -p /etc/libvirt
-useradd libvirt-qemu || true
-groupadd libvirt-qemu || true
+mkdir -p /etc/libvirt /var/log/libvirt
+id libvirt-qemu || useradd libvirt-qemu
 printf '%s\\n' 'user="root"' 'group="root"' 'security_driver="none"' 'stdio_handler="file"' \\
     'cgroup_controllers=[]' 'namespaces=[]' >/etc/libvirt/qemu.conf
 libvirtd --daemon

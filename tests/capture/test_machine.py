@@ -3,6 +3,7 @@
 import json
 import shlex
 import signal
+import time
 
 import pytest
 
@@ -115,7 +116,9 @@ def test_pages_that_kcore_would_pass_off_as_zeros_are_gaps(guest):
     secret, poisoned = map(int, job.stdout.split()[:2])
     guest.output("modprobe virtio_balloon")
     guest.qmp("balloon", {"value": 280 * MIB})
+    deadline = time.monotonic() + 60
     while guest.qmp("query-balloon")["actual"] > 280 * MIB:
+        assert time.monotonic() < deadline
         guest.output("sleep 0.1")
     coverage = scan(guest)["coverage"]
     job.kill()
