@@ -79,6 +79,7 @@ class Guest:
         """Press the reset button: RAM keeps its contents."""
         if sync:
             self.output("sync")
+        self._old_console = len(self.console)
         self.qmp("system_reset")
         self.wait_for_boot()
 
@@ -123,6 +124,7 @@ class Guest:
         self._power.callback(self._process.wait)
         self._power.callback(self.kill)
         self._boots_seen = self._agent.boots
+        self._old_console = len(self.console)
         try:
             self._monitor = Monitor(monitor)
         except MemauditError:
@@ -152,7 +154,7 @@ class Guest:
 
     def _last_words(self) -> str:
         """From QEMU if it has exited, and otherwise from the console."""
-        console = self.console
+        console = self.console[self._old_console :]
         if (panic := console.find("Kernel panic")) >= 0:
             return " ".join(console[max(panic - 300, 0) : panic + 100].split())
         complaint = (self.folder / "qemu.log").read_text() if self._process.poll() else ""

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import site
 import sys
 import sysconfig
 from pathlib import Path
@@ -52,11 +53,18 @@ def write_control_files(control: Path, spec: GuestSpec, kernel: Kernel, boot: Pa
         + f"exports() {{ {'; '.join(map(shlex.join, overlays))}; }}\n"
         + f"links() {{ {'; '.join(map(shlex.join, symlinks))}; }}\n"
     )
+    (control / "environment").write_text(f"set -a\n{_environment(spec)}set +a\ncd /scratch\n")
+
+
+def _environment(spec: GuestSpec) -> str:
     path = os.pathsep.join([sysconfig.get_path("scripts"), _SYSTEM_PATH, "/.lab/bin"])
     variables = _assignments(PATH=path, HOME="/root", USER="root", LANG="C.UTF-8", SHELL="/bin/sh")
+    if Path(memaudit.__file__).is_relative_to(site.getusersitepackages()):
+        base = site.getuserbase()
+        variables += _assignments(PYTHONUSERBASE=base, PATH=f"{base}/bin:{path}")
     if spec.accel == "tcg":
         variables += _assignments(OPENSSL_ia32cap=_WITHOUT_VECTORS)
-    (control / "environment").write_text(f"set -a\n{variables}set +a\ncd /scratch\n")
+    return variables
 
 
 def in_guest(cached: Path) -> Path:

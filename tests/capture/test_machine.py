@@ -151,3 +151,14 @@ def test_lockdown_leaves_kcore_until_it_reaches_confidentiality(guest):
     assert scan(guest)["coverage"]["scanned_bytes"] > 250 * MIB
     guest.output("echo confidentiality >/sys/kernel/security/lockdown")
     assert "kcore: lockdown (confidentiality)" in refusal(guest, "memaudit capture b.lime")
+
+
+@pytest.mark.extended
+def test_lime_is_built_from_the_headers_when_there_is_no_module(boot):
+    bare = boot()
+    assert "install linux-headers-" in refusal(bare, "memaudit capture --via lime a.lime")
+    bare.stop()
+    builder = boot(packages=["lime-forensics-dkms", f"linux-headers-{bare.kernel.release}"])
+    builder.output("ln -s /usr/src/linux-headers-$(uname -r) /lib/modules/$(uname -r)/build")
+    assert scan(builder, "--via lime")["verdict"] == "clean"
+    builder.output("test -s /var/lib/memaudit/lime/$(uname -r)/lime.ko")

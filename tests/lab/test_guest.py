@@ -97,6 +97,8 @@ def test_a_power_cycle_keeps_the_disk_and_the_memory_file(guest):
 def test_a_crash_is_reported_at_once(guest):
     with pytest.raises(GuestError, match="Kernel panic"):
         guest.run("echo c >/proc/sysrq-trigger")
+    guest.reset(sync=False)
+    assert guest.output("echo again") == "again\n"
 
 
 @pytest.mark.guest
