@@ -10,12 +10,13 @@ import msgspec
 
 from memaudit.capture.collectors import open_collector
 from memaudit.capture.writer import write_image
-from memaudit.channels.plan import find_plan, load_plan
+from memaudit.channels.plan import expand, find_plan, load_plan
 from memaudit.errors import MemauditError
 from memaudit.files import write_atomically
 from memaudit.images.sidecar import Sidecar
 from memaudit.lab.cache import log
 from memaudit.lab.guest import Guest
+from memaudit.lab.services import SESSION, equipped, start_services
 from memaudit.lab.spec import GuestSpec
 from memaudit.result import Result
 from memaudit.units import GIB, MIB, format_size
@@ -38,7 +39,8 @@ class GuestAudit:
     def seed(self, plan: Path) -> None:
         shutil.copyfile(plan, self.guest.shared / "plan.toml")
         self.guest.output(_WARM_UP)
-        self.guest.output("memaudit seed /shared/plan.toml >/dev/null", timeout=self._timeout)
+        command = f"{SESSION}memaudit seed /shared/plan.toml >/dev/null"
+        self.guest.output(command, timeout=self._timeout)
 
     def capture(self, name: str) -> Path:
         image = self._folder / f"{name}.lime"
@@ -52,35 +54,34 @@ class GuestAudit:
             shutil.move(self.guest.shared / path.name, path)
         return image
 
-    def scan(self, image: Path) -> Result:
+    def scan(self, image: Path, *swap: Path) -> Result:
         """Against the guest's own record of the run, and not this machine's."""
         home = self._folder / "state"
         if not home.exists():
             self.guest.output("cp -r /var/lib/memaudit /shared/state")
             shutil.move(self.guest.shared / "state", home)
-        runs = [f"--run={record.stem}" for record in home.glob("runs/*.json")]
         scan = subprocess.run(
-            [sys.executable, "-P", "-m", "memaudit", "scan", "--json", *runs, "--", image],
+            [sys.executable, "-P", "-m", "memaudit.lab.examine", image, *swap],
             env=os.environ | {"MEMAUDIT_HOME": str(home)},
             capture_output=True,
         )
-        if not scan.stdout:
-            complaint = scan.stderr.decode(errors="replace").strip().removeprefix("memaudit: ")
-            raise MemauditError(f"scanning {image} failed: {complaint}")
-        write_atomically(image.with_suffix(".json"), scan.stdout)
+        if scan.returncode:
+            complaint = scan.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise MemauditError(f"scanning {image} failed: {complaint or 'it was killed'}")
+        write_atomically(image.with_suffix(".json"), msgspec.json.format(scan.stdout))
         return msgspec.json.decode(scan.stdout, type=Result)
 
 
 def run_plan(plan_name: str, spec: GuestSpec, via: str, folder: Path, *, reboot: bool) -> Result:
-    if not load_plan(plan_name).seed:
-        raise MemauditError(f"{plan_name} seeds nothing: add a [[seed]] table")
+    steps = expand(load_plan(plan_name).seed)
     if spec.memory < _SMALLEST_GUEST or spec.memory % MIB:
         raise MemauditError(
             f"--memory must be whole MiB, and {format_size(_SMALLEST_GUEST)} or more"
         )
     check_output_folder(folder)
-    with boot(spec) as guest:
+    with boot(equipped(spec, steps)) as guest:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        start_services(guest, steps)
         audit = GuestAudit(guest, folder, via)
         log.info("Seeding %s", plan_name)
         audit.seed(find_plan(plan_name))
@@ -88,7 +89,12 @@ def run_plan(plan_name: str, spec: GuestSpec, via: str, folder: Path, *, reboot:
             log.info("Rebooting warm")
             guest.reset()
         log.info("Capturing via %s", via)
-        return audit.scan(audit.capture("memory"))
+        image = audit.capture("memory")
+        if all(step.channel != "swap" for step in steps):
+            return audit.scan(image)
+        swap = shutil.copyfile(guest.disks[1], folder / "swap.img")
+        swap.chmod(0o600)
+        return audit.scan(image, swap)
 
 
 def boot(spec: GuestSpec) -> Guest:

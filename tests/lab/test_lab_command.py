@@ -61,3 +61,16 @@ def test_the_demo_tells_the_two_kernel_settings_apart(memaudit, capsys):
     assert len({each.result.origin.boot_id for each in observations}) == 4
     show(*describe(observations))
     assert f"{ram['default', False].distinct:,}" in capsys.readouterr().out
+
+
+@pytest.mark.guest
+@pytest.mark.extended
+@pytest.mark.parametrize(("plan", "survivor"), [("desktop", "ram"), ("session", "swap")])
+def test_the_guest_gets_what_each_channel_of_a_plan_needs(memaudit, tmp_path, plan, survivor):
+    done = memaudit("lab", "run", plan, "--memory", "1GiB", "--via=qemu", "-o", tmp_path, "--json")
+    assert done.returncode == 1, done.stderr
+    result = json.loads(done.stdout)
+    assert result["doubts"] == []
+    needles = {each["channel"]: each for each in result["needles"]}
+    assert {"x11", "wayland", "pulse"} <= set(needles)
+    assert needles[survivor]["survived"] > 0.5
