@@ -2,41 +2,95 @@
 
 import ctypes
 import mmap
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 from weakref import WeakSet
 
-from memaudit.ranges import Range
+from memaudit.ranges import PAGE_SIZE, Range
 
 libc = ctypes.CDLL(None, use_errno=True)
 
-_buffers: WeakSet["LockedBuffer"] = WeakSet()
+_buffers: WeakSet["_OwnMemory"] = WeakSet()
 
 
 def locked_ranges() -> list[Range]:
     """The virtual addresses of every buffer in this process. Live scans leave them out."""
-    return [Range(each.address, each.address + len(each.view)) for each in _buffers]
+    return [each.pages for each in _buffers]
 
 
-class LockedBuffer:
-    """Page-aligned memory that is resident, kept out of swap and core dumps, and wiped on exit.
+class _OwnMemory:
+    """Locking is refused past RLIMIT_MEMLOCK; `locked` tells."""
 
-    Locking is refused past RLIMIT_MEMLOCK; `locked` tells.
-    """
+    def __init__(self, address: int, size: int) -> None:
+        self.address = address
+        self.pages = Range(
+            address - address % PAGE_SIZE, -(-(address + size) // PAGE_SIZE) * PAGE_SIZE
+        )
+        self.locked = libc.mlock(ctypes.c_void_p(address), ctypes.c_size_t(size)) == 0
+        _buffers.add(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+
+def address_of(memory: mmap.mmap) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+
+class LockedBuffer(_OwnMemory):
+    """Page-aligned memory that is resident, kept out of swap and core dumps, and wiped on exit."""
 
     def __init__(self, size: int) -> None:
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
         self._memory = mmap.mmap(-1, max(size, 1), flags=flags)
         self._memory.madvise(mmap.MADV_DONTDUMP)
         self.view = memoryview(self._memory)[:size]
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
-        self.locked = libc.mlock(ctypes.c_void_p(self.address), ctypes.c_size_t(size)) == 0
-        _buffers.add(self)
+        super().__init__(address_of(self._memory), size)
 
     def wipe(self) -> None:
         ctypes.memset(self.address, 0, len(self._memory))
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.wipe()
+
+
+class LockedBytes(_OwnMemory):
+    """For a library that takes nothing but `bytes`: one such object, which we write into."""
+
+    def __init__(self, size: int) -> None:
+        self._bytes = bytes(size)
+        address = ctypes.cast(self._bytes, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+        self._view = memoryview((ctypes.c_char * size).from_address(address)).cast("B")
+        super().__init__(address, size)
+
+    @contextmanager
+    def holding(self, data: memoryview) -> Iterator[bytes]:
+        """`data`, followed by zeros."""
+        self._view[: len(data)] = data
+        try:
+            yield self._bytes
+        finally:
+            ctypes.memset(self.address, 0, len(data))
+
+
+class OwnFile(_OwnMemory):
+    """The page cache of a file that we were told to read, such as the list of secrets.
+
+    That copy is no finding. On exit it is evicted, if it is clean and on a disk.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = os.dup(descriptor)
+        self._memory = mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY)
+        address = address_of(self._memory)
+        # Locking a private mapping that can be written would copy it.
+        libc.mprotect(ctypes.c_void_p(address), len(self._memory), mmap.PROT_READ)
+        super().__init__(address, len(self._memory))
+
+    def __exit__(self, *_: object) -> None:
+        _buffers.discard(self)
+        self._memory.close()
+        os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.close(self._descriptor)

@@ -47,6 +47,31 @@ class Owner(msgspec.Struct, kw_only=True, frozen=True):
 
 UNKNOWN_OWNER = Owner(kind="unknown", label="unknown")
 
+_PROCESS_PLACES = {
+    (None, None): "anonymous memory",
+    ("[heap]", None): "heap",
+    ("[heap]", True): "heap",
+    ("[heap]", False): "freed heap",
+    ("[stack]", None): "stack",
+    ("[stack]", True): "stack",
+    ("[stack]", False): "dead stack",
+}
+
+
+def process_owner(
+    name: str, pid: int, address: int, path: str | None, allocated: bool | None = None
+) -> Owner:
+    """For memory that is read by its virtual addresses."""
+    return Owner(
+        kind="process",
+        label=f"{name} (pid {pid}) {_PROCESS_PLACES.get((path, allocated), path)}",
+        pids=(pid,),
+        process=name,
+        virtual_address=address,
+        path=path,
+        allocated=allocated,
+    )
+
 
 class Tracer(msgspec.Struct, array_like=True):
     """One of a fixed sample of stamps that the history follows from scan to scan."""

@@ -19,10 +19,12 @@ MAGIC = bytes([MAGIC_BYTE] * 5)
 FORMAT_BYTE = 0xE1
 PREFIX = MAGIC + bytes([FORMAT_BYTE])
 SERIAL_BITS = 40
+CONTROL = "control"
+"""The channel of the markers that scans plant to test themselves. They are never findings."""
 
 # A channel's position here is its number in the stamp: append, and never reorder.
 CHANNELS = (
-    "control", "ram", "stdout", "tcp", "udp", "unix", "pipe", "tty", "heap", "stack", "file",
+    CONTROL, "ram", "stdout", "tcp", "udp", "unix", "pipe", "tty", "heap", "stack", "file",
     "tmpfs", "swap", "x11", "wayland", "drm", "pulse", "vm", "retention",
 )  # fmt: skip
 
@@ -90,6 +92,14 @@ def are_valid(head: Words, label: Words, first: Words, second: Words) -> NDArray
     valid &= first == expected_first
     valid &= second == expected_second
     return valid
+
+
+def are_consecutive(head: Words, label: Words) -> NDArray[np.bool_]:
+    """For each stamp but the first, whether it is the next in the series of the one before."""
+    unmasked = label ^ _SERIAL_MASK << _RUN_TAIL_BITS
+    consecutive: NDArray[np.bool_] = unmasked[1:] - unmasked[:-1] == _RUN_TAIL + 1
+    consecutive &= head[1:] == head[:-1]
+    return consecutive
 
 
 def series_keys(head: Words, label: Words) -> Words:

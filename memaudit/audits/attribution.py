@@ -8,7 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memaudit.owners.holdings import Addresses, Holdings
-from memaudit.result import FINDINGS_LIMIT, Density, Finding, MemoryMap, Owner, OwnerTotal
+from memaudit.ranges import Range, merge
+from memaudit.result import (
+    FINDINGS_LIMIT,
+    UNKNOWN_OWNER,
+    Density,
+    Finding,
+    MemoryMap,
+    Owner,
+    OwnerTotal,
+)
+from memaudit.scan.arrays import expand_runs
 from memaudit.scan.tally import FIRST_SECRET, FORMS, Hits
 
 _MAP_CELLS = 512
@@ -26,6 +36,12 @@ def hit_ends(hits: Hits) -> Addresses:
     return ends
 
 
+def overlapping(hits: Hits, ranges: list[Range]) -> NDArray[np.bool_]:
+    edges = np.array([(each.start, each.end) for each in merge(ranges)], np.uint64).reshape(-1, 2)
+    ended_before = np.searchsorted(edges[:, 1], hits["address"], "right")
+    return np.searchsorted(edges[:, 0], hit_ends(hits)) > ended_before
+
+
 def split_hits(hits: Hits, edges: Addresses) -> tuple[Hits, NDArray[np.intp]]:
     """Cut runs of occurrences at sorted `edges`; each goes with its first byte.
 
@@ -34,9 +50,8 @@ def split_hits(hits: Hits, edges: Addresses) -> tuple[Hits, NDArray[np.intp]]:
     first = np.searchsorted(edges, hits["address"], "right")
     spans = np.searchsorted(edges, hit_ends(hits) - hits["size"], "right") - first + 1
     pieces = np.repeat(hits, spans)
-    steps = np.arange(len(pieces)) - np.repeat(np.cumsum(spans) - spans, spans)
-    zones = np.repeat(first, spans) + steps
-    later = np.flatnonzero(steps)
+    zones = expand_runs(first, spans)
+    later = np.flatnonzero(zones != np.repeat(first, spans))
     skipped = np.zeros(len(pieces), np.uint64)
     sizes = pieces["size"][later]
     skipped[later] = (edges[zones[later] - 1] - pieces["address"][later] + sizes - 1) // sizes
@@ -56,13 +71,13 @@ class Attribution:
         self.findings: list[Finding] = []
         self.truncated = False
 
-    def add(self, hits: Hits, holdings: Holdings, unheld: Owner) -> list[Finding]:
+    def add(self, hits: Hits, holdings: Holdings) -> list[Finding]:
         """Returns the findings that this batch added to the list."""
         edges = np.column_stack((holdings.starts, holdings.ends)).ravel()
         pieces, zones = split_hits(hits, edges)
         zone_rows = np.full(len(edges) + 1, len(holdings.owners))
         zone_rows[1::2] = holdings.rows
-        owners = [*holdings.owners, unheld]
+        owners = [*holdings.owners, UNKNOWN_OWNER]
 
         # Secrets and rules have the higher numbers, and get first call on the list.
         order = np.lexsort((pieces["address"], pieces["form"], ~pieces["needle"]))
@@ -83,7 +98,7 @@ class Attribution:
                 size=end - address,
                 form=FORMS[form],
                 whole=whole,
-                owner=unheld if row == len(holdings.owners) else holdings.owner_at(address),
+                owner=UNKNOWN_OWNER if row == len(holdings.owners) else holdings.owner_at(address),
             )
             for (address, needle, _, _, form, whole), count, end, row in zip(
                 *(each[listed].tolist() for each in (pieces, counts, ends, rows)), strict=True
@@ -126,7 +141,8 @@ class Attribution:
 
 def _first_of_neighbours(pieces: Hits, zones: NDArray[np.intp]) -> NDArray[np.intp]:
     distance = (pieces["address"][1:] - hit_ends(pieces)[:-1]).view(np.int64)
-    joins = (np.abs(distance) <= _NEIGHBOUR_SLACK) & (pieces["needle"][1:] < FIRST_SECRET)
+    slack = np.where(pieces["form"][1:] == FORMS.index("plain"), 0, _NEIGHBOUR_SLACK)
+    joins = (np.abs(distance) <= slack) & (pieces["needle"][1:] < FIRST_SECRET)
     for column in (pieces["needle"], pieces["form"], zones):
         joins &= column[1:] == column[:-1]
     return np.flatnonzero(np.append(True, ~joins))

@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from memaudit import runs
 from memaudit.audits.attribution import Attribution
-from memaudit.result import Needle
+from memaudit.result import Needle, NeedleKind
 from memaudit.scan.stamps import StampMatcher
-from memaudit.scan.tally import FIRST_SECRET, Tally
+from memaudit.scan.tally import FIRST_RULE, FIRST_SECRET, Tally
 from memaudit.scan.window import Matcher
 from memaudit.stamp import Series
+
+if TYPE_CHECKING:
+    from memaudit.scan.secrets.matcher import SecretMatcher
+    from memaudit.scan.secrets.reading import Secrets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,27 +24,64 @@ class Query:
     """Count only these runs' stamps, and doubt the verdict unless they were delivered."""
     expected_runs: Sequence[str] = ()
     """List these runs even where none of their stamps is left."""
+    secrets: "Secrets | None" = None
+    rules: Sequence[str] = ()
+    """Files, folders and packs."""
     owners: bool = True
     vmlinux: Path | None = None
+    reveal: bool = False
     trace: bool = False
     """Fill in each stamp needle's `tracers`."""
 
-    def matchers(self) -> list[Matcher]:
-        return [StampMatcher(runs=self.runs, trace=self.trace)]
 
-    def needle_name(self, needle: int) -> str:
-        return _series_name(Series.from_key(needle))
+class Needles:
+    """A query, compiled."""
 
-    def needles(self, tally: Tally, attribution: Attribution) -> list[Needle]:
+    def __init__(self, query: Query) -> None:
+        self._query = query
+        self.stamps = StampMatcher(runs=query.runs, trace=query.trace)
+        self.secrets: SecretMatcher | None = None
+        self.matchers: list[Matcher] = [self.stamps]
+        self._named: dict[int, tuple[str, NeedleKind]] = {}
+        if query.secrets and query.secrets.items:
+            from memaudit.scan.secrets import matcher
+
+            self.secrets = matcher.SecretMatcher(query.secrets)
+            self.matchers.append(self.secrets)
+            for number, secret in enumerate(query.secrets.items, FIRST_SECRET):
+                self._named[number] = secret.name, "secret"
+        if query.rules:
+            from memaudit.scan.rules import RuleMatcher
+
+            rules = RuleMatcher(query.rules)
+            self.matchers.append(rules)
+            for number, name in enumerate(rules.names, FIRST_RULE):
+                self._named[number] = name, "rule"
+
+    def name(self, number: int) -> str:
+        if number in self._named:
+            return self._named[number][0]
+        return _stamp_needle(Series.from_key(number)).name
+
+    def report(self, tally: Tally, attribution: Attribution) -> list[Needle]:
+        copies, fragments = attribution.copies, attribution.fragments
+        return self._stamp_needles(tally, attribution) + [
+            Needle(name=name, kind=kind, copies=copies[number], fragments=fragments[number])
+            for number, (name, kind) in self._named.items()
+        ]
+
+    def _stamp_needles(self, tally: Tally, attribution: Attribution) -> list[Needle]:
+        query = self._query
         found = [Series.from_key(key) for key in sorted(attribution.copies) if key < FIRST_SECRET]
         needles: dict[Series, Needle] = {}
-        for run_id in dict.fromkeys([*self.runs, *self.expected_runs, *(s.run for s in found)]):
+        for run_id in dict.fromkeys(
+            [*(query.runs or query.expected_runs), *(s.run for s in found)]
+        ):
             if run := runs.find_run(run_id):
                 for seeding in run.channels:
                     series = Series(run_id, seeding.channel)
-                    needles[series] = _stamp_needle(series)
-                    needles[series].seeded = seeding.stamps
-                    needles[series].seeded_at = run.seeded_at
+                    needle = needles[series] = _stamp_needle(series)
+                    needle.seeded, needle.seeded_at = seeding.stamps, run.seeded_at
         for series in found:
             needle = needles.setdefault(series, _stamp_needle(series))
             needle.copies = attribution.copies[series.key]
@@ -50,25 +92,20 @@ class Query:
         return list(needles.values())
 
     def doubts(self) -> list[str]:
-        doubts = []
-        for run_id in self.runs:
-            run = runs.find_run(run_id)
-            if run is None or not run.channels:
-                doubts.append(f"this machine has no record that run {run_id} was ever seeded")
-            else:
-                doubts += [
-                    f"nothing proves that run {run_id} reached its {each.channel} channel"
-                    for each in run.channels
-                    if each.proof is None
-                ]
-        return doubts
+        return [doubt for run_id in self._query.runs for doubt in delivery_doubts(run_id)]
 
 
-def _series_name(series: Series) -> str:
-    return f"{series.run}/{series.channel}"
+def delivery_doubts(run_id: str) -> list[str]:
+    run = runs.find_run(run_id)
+    if run is None or not run.channels:
+        return [f"this machine has no record that run {run_id} was ever seeded"]
+    return [
+        f"nothing proves that run {run_id} reached its {each.channel} channel"
+        for each in run.channels
+        if each.proof is None
+    ]
 
 
 def _stamp_needle(series: Series) -> Needle:
-    return Needle(
-        name=_series_name(series), kind="stamp", run=series.run, channel=series.channel, distinct=0
-    )
+    name = f"{series.run}/{series.channel}"
+    return Needle(name=name, kind="stamp", run=series.run, channel=series.channel, distinct=0)

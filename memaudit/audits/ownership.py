@@ -1,24 +1,38 @@
 """Choose how the owners in a source are found."""
 
 from memaudit.audits.needles import Query
-from memaudit.images.source import Source
-from memaudit.kernel.notes import find_note_pages
+from memaudit.audits.reading import Reading
+from memaudit.errors import UnavailableError
 from memaudit.owners.holdings import OwnerFinder
 from memaudit.owners.ranged import RangedOwners
-from memaudit.scan.tally import Tally
-from memaudit.scan.window import Window
 
 
-class NoteMatcher:
-    """Picks up VMCOREINFO on the way, so that opening the kernel needs no pass of its own."""
+def find_owners(reading: Reading, query: Query) -> OwnerFinder:
+    source, tally = reading.source, reading.tally
+    if not query.owners or (reading.hits.empty and not tally.edge_pieces):
+        return RangedOwners()
+    if source.pid is not None:
+        from memaudit.capture.process import ProcessSource
+        from memaudit.owners.live_process import ProcessOwners
 
-    reach = 32
+        assert isinstance(source, ProcessSource)
+        return ProcessOwners(source)
+    if source.held:
+        return RangedOwners(source.held)
+    if source.address_space != "physical" or not tally.note_pages:
+        return RangedOwners(notes=["owners are unknown: no Linux kernel was found in it"])
+    from memaudit.kernel.damage import DAMAGE
+    from memaudit.kernel.program import open_kernel
+    from memaudit.owners.physical import PhysicalOwners
 
-    def match(self, window: Window, tally: Tally) -> None:
-        data = window.data[window.start : window.stop + self.reach]
-        pages = find_note_pages(data, window.address + window.start)
-        tally.note_pages += [page for page in pages if page < window.address + window.stop]
-
-
-def find_owners(source: Source, tally: Tally, query: Query, *, has_hits: bool) -> OwnerFinder:
-    return RangedOwners()
+    try:
+        kernel = open_kernel(source, tally.note_pages, query.vmlinux)
+        source.origin.kernel = kernel.release
+        return PhysicalOwners(kernel)
+    except UnavailableError as error:
+        reason = str(error)
+    except DAMAGE:
+        reason = "the kernel's structures are not as expected"
+    if source.origin.format.startswith("flat"):
+        reason += " (place a raw image with --iomem, and a VM's memory file with --machine)"
+    return RangedOwners(notes=[f"owners are unknown: {reason}"])

@@ -1,7 +1,6 @@
 """The bytes of an image file, before any format gives them addresses."""
 
 import errno
-import io
 import mmap
 import os
 from abc import ABC, abstractmethod
@@ -16,7 +15,6 @@ _MADV_POPULATE_READ = 22
 
 class Contents(ABC):
     size: int | None = None
-    """Known for a plain file only."""
 
     @abstractmethod
     def read_into(self, offset: int, buffer: memoryview) -> int:
@@ -39,8 +37,12 @@ class Contents(ABC):
             raise UnreadableError("the image is cut short")
         return data
 
+    def rewound(self) -> "Contents":
+        """The same bytes, ready for another pass from the start."""
+        return self
+
     def random_access(self) -> "Contents":
-        """The same bytes, readable in any order."""
+        """The same bytes, readable in any order, and with `size` known."""
         return self
 
 
@@ -134,21 +136,49 @@ class Stream(Contents):
             self._recent = b""
         return count
 
+    def rewound(self) -> Contents:
+        raise UnreadableError("a stream can be read only once: scan it as a file")
+
     def random_access(self) -> Contents:
-        raise UnreadableError("a stream can be read only once: scan a file to learn the owners")
+        return self.rewound()
 
 
-class ContentsFile(io.RawIOBase):
-    """Contents as a file object, for libraries that want one."""
+class Tail(Contents):
+    """What follows a wrapper's header."""
 
-    def __init__(self, contents: Contents, offset: int = 0) -> None:
-        self._contents = contents
-        self.offset = offset
+    def __init__(self, whole: Contents, start: int) -> None:
+        self._whole, self._start = whole, start
+        self.size = None if whole.size is None else max(whole.size - start, 0)
 
-    def readable(self) -> bool:
-        return True
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        return self._whole.read_into(self._start + offset, buffer)
 
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        count = self._contents.read_into(self.offset, memoryview(buffer))
-        self.offset += count
-        return count
+    def read(self, offset: int, size: int) -> bytes:
+        return self._whole.read(self._start + offset, size)
+
+    def rewound(self) -> Contents:
+        return Tail(self._whole.rewound(), self._start)
+
+    def random_access(self) -> Contents:
+        return Tail(self._whole.random_access(), self._start)
+
+
+class Chunked(Contents):
+    """Bytes that are kept in chunks of one size."""
+
+    CHUNK_SIZE = 64 * KIB
+
+    @abstractmethod
+    def chunk(self, number: int) -> bytes:
+        """Short or empty only at the end."""
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        done = 0
+        while done < len(buffer):
+            number, skipped = divmod(offset + done, self.CHUNK_SIZE)
+            part = memoryview(self.chunk(number))[skipped : skipped + len(buffer) - done]
+            if not part:
+                break
+            buffer[done : done + len(part)] = part
+            done += len(part)
+        return done

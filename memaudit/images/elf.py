@@ -7,6 +7,7 @@ from typing import NamedTuple
 from memaudit.errors import UnreadableError
 from memaudit.images.contents import Contents
 from memaudit.images.extents import EXTENT_LIMIT, TO_THE_END, Extent, unplaced_rest
+from memaudit.images.process_core import core_owners
 from memaudit.images.source import Source
 from memaudit.ranges import PAGE_SIZE, Gap, Range, subtract
 from memaudit.units import MIB
@@ -92,6 +93,8 @@ def layout(contents: Contents, image: Source) -> Iterator[Extent]:
             yield part
         else:
             notes += parse_notes(contents.read_exactly(part.offset, min(part.filesz, _NOTES_LIMIT)))
+    if of_process:
+        image.held = core_owners([Range(each.address, each.end) for each in extents], notes)
     # VirtualBox describes device memory as segments with no bytes.
     if not any(name == b"VBCORE" for name, _, _ in notes):
         image.gaps += [Gap(each.start, each.end, "left out of the dump") for each in omitted]

@@ -14,7 +14,10 @@ TO_THE_END = 1 << 62
 """The size of an extent that lasts as long as the file does."""
 UNPLACED = 1 << 52
 """Bytes whose address is lost are scanned at this address, past all RAM, plus their offset."""
-EXTENT_LIMIT = 1 << 20
+ZEROS = -1
+"""The offset of an extent that is known to be zeros, and so is not stored."""
+EXTENT_LIMIT = 1 << 22
+_WORTH_MAPPING = 1 << 20
 CUT_SHORT = "the image is cut short"
 
 
@@ -55,15 +58,23 @@ class ExtentMap:
         if index < 0 or address >= self._extents[index].end:
             raise UnreadableError(f"the image does not hold address {address:#x}")
         start, size, offset = self._extents[index]
-        return Extent(address, start + size - address, offset + address - start)
+        skipped = address - start
+        return Extent(address, size - skipped, offset if offset == ZEROS else offset + skipped)
 
     def read_into(self, address: int, buffer: memoryview) -> None:
         while buffer:
             _, size, offset = self.locate(address)
             part = buffer[:size]
-            if self._contents.read_into(offset, part) < len(part):
+            if _fetch(self._contents, offset, part) < len(part):
                 raise UnreadableError(CUT_SHORT)
             address, buffer = address + size, buffer[size:]
+
+
+def _fetch(contents: Contents, offset: int, buffer: memoryview) -> int:
+    if offset != ZEROS:
+        return contents.read_into(offset, buffer)
+    buffer[:] = bytes(len(buffer))
+    return len(buffer)
 
 
 def _walk(layout: Layout, contents: Contents, image: Source) -> Iterator[Extent]:
@@ -87,7 +98,9 @@ class FileImage(SeekableSource):
         super().__init__(origin, scope)
         self._file = file
         extents = [
-            _present_part(extent, max(0, min(extent.size, file.size - extent.offset)), self)
+            extent
+            if extent.offset == ZEROS
+            else _present_part(extent, max(0, min(extent.size, file.size - extent.offset)), self)
             for extent in _walk(layout, file, self)
         ]
         self._map = ExtentMap(file, [extent for extent in extents if extent.size])
@@ -98,6 +111,8 @@ class FileImage(SeekableSource):
 
     def map(self, address: int, size: int) -> memoryview | None:
         extent = self._map.locate(address)
+        if extent.offset == ZEROS or extent.size < _WORTH_MAPPING:
+            return None
         return self._file.map(extent.offset, min(size, extent.size))
 
 
@@ -115,11 +130,10 @@ class StreamImage(Source):
         for extent in _walk(self._layout, self._contents, self):
             done, cause = 0, CUT_SHORT
             try:
-                while done < extent.size and (
-                    count := self._contents.read_into(
-                        extent.offset + done, buffer[: extent.size - done]
-                    )
-                ):
+                while done < extent.size:
+                    offset = ZEROS if extent.offset == ZEROS else extent.offset + done
+                    if not (count := _fetch(self._contents, offset, buffer[: extent.size - done])):
+                        break
                     yield Range(extent.address + done, extent.address + done + count)
                     done += count
             except UnreadableError as error:
@@ -127,6 +141,14 @@ class StreamImage(Source):
                 self.doubts.append(cause)
             self._extents.append(_present_part(extent, done, self, cause))
         self.ranges = merge(Range(extent.address, extent.end) for extent in self._extents)
+        self._read_to_the_end()
+
+    def _read_to_the_end(self) -> None:
+        """A compressed stream proves that it is whole only with its last bytes."""
+        try:
+            self._contents.read(TO_THE_END, 1)
+        except UnreadableError as error:
+            self.doubts.append(str(error))
 
     def read(self, address: int, size: int) -> bytes:
         if self._map is None:

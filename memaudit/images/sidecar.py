@@ -1,5 +1,6 @@
 """The file beside a captured image that says what a whole capture must hold."""
 
+import hashlib
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, Self
@@ -9,7 +10,7 @@ import msgspec
 from memaudit.errors import MemauditError
 from memaudit.files import read_text, write_atomically
 from memaudit.images.source import Source
-from memaudit.ranges import Gap, Range, subtract
+from memaudit.ranges import Gap, Range
 from memaudit.units import MIB
 
 
@@ -47,19 +48,18 @@ class Sidecar(msgspec.Struct, kw_only=True):
         except msgspec.DecodeError as error:
             raise MemauditError(f"{path} is damaged ({error}): restore or move it") from None
 
-    def apply(self, source: Source) -> None:
-        """Hold a source that has been read against what was captured."""
-        source.origin = msgspec.structs.replace(
-            source.origin,
-            captured_at=self.started_at,
-            host=self.host,
-            boot_id=self.boot_id,
-            kernel=self.kernel,
-            footprint_bytes=self.footprint_bytes,
-        )
+    def attach(self, source: Source, image: Path, *, verify: bool) -> None:
+        """Hold the source against what was captured."""
+        origin = source.origin
+        origin.captured_at, origin.footprint_bytes = self.started_at, self.footprint_bytes
+        origin.host, origin.boot_id, origin.kernel = self.host, self.boot_id, self.kernel
         source.gaps += self.gaps
         source.doubts += self.doubts
-        source.gaps += [
-            Gap(each.start, each.end, "captured, but missing from the image")
-            for each in subtract(self.ranges, [*source.ranges, *source.gaps])
-        ]
+        source.expect(self.ranges, "captured, but missing from the image")
+        source.zeros_are_real = True
+        if image.stat().st_size != self.size:
+            source.doubts.append("the image's size is not the one in its sidecar")
+        if verify:
+            with image.open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
+                    source.doubts.append("the image's SHA-256 is not the one in its sidecar")

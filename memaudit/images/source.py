@@ -1,13 +1,13 @@
 """What every image format and every live collector looks like to the rest of memaudit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Self
 
 from memaudit.errors import UnreadableError
-from memaudit.ranges import Gap, Range, total_size
-from memaudit.result import AddressSpace, Origin
+from memaudit.ranges import Gap, Range, subtract, total_size
+from memaudit.result import AddressSpace, Origin, Owner
 
 OUTSIDE_RAM = ["files on disk", "swap", "video and device memory"]
 
@@ -27,12 +27,16 @@ class Source(ABC):
         """It reads this machine, so it is scanned in one process through one locked buffer."""
         self.pid: int | None = None
         """The running process whose virtual memory this is."""
+        self.held: list[tuple[Range, Owner]] = []
+        """Owners that the source itself knows, such as the mappings in a process's core."""
         self.ranges: list[Range] = []
         """The addresses it holds: sorted, and merged where they touch."""
         self.gaps: list[Gap] = []
         self.doubts: list[str] = []
         """Missing data that has no address, such as a filtered dump. Rules out `clean`."""
         self.notes: list[str] = []
+        self.zeros_are_real = False
+        """Our own collector made it, so no time-out filled a part with zeros."""
         self.checks: list[Callable[[Source], None]] = []
         """Run after the pass, to hold what was read against what should have been."""
         self.resources = ExitStack()
@@ -49,6 +53,15 @@ class Source(ABC):
     def read(self, address: int, size: int) -> bytes:
         """Exactly these bytes, or UnreadableError. For kernel structures, not for bulk data."""
         raise UnreadableError(f"{self.origin.name} can be read only once, from start to end")
+
+    def expect(self, ranges: Sequence[Range], reason: str) -> None:
+        """Whatever part of these the pass does not account for is a gap."""
+
+        def check(_: Source) -> None:
+            missing = subtract(ranges, [*self.ranges, *self.gaps])
+            self.gaps += [Gap(each.start, each.end, reason) for each in missing]
+
+        self.checks.append(check)
 
     def finish(self) -> None:
         """Called once the pass is over."""
@@ -69,6 +82,9 @@ class Source(ABC):
 
 class SeekableSource(Source):
     """A source that knows its ranges up front and can read any part of them."""
+
+    parallel = True
+    """Whether forked processes may read its parts at the same time."""
 
     @abstractmethod
     def read_into(self, address: int, buffer: memoryview) -> None:

@@ -25,8 +25,9 @@ class Holdings(Protocol):
 
 
 class OwnerFinder(Protocol):
-    notes: list[str]
-    """What could not be worked out, and why."""
+    @property
+    def notes(self) -> list[str]:
+        """What could not be worked out so far, and why."""
 
     def holdings(self, starts: Addresses, ends: Addresses) -> Holdings:
         """Who holds these ranges. They are sorted by start, and may overlap."""

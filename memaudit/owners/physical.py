@@ -18,7 +18,7 @@ from memaudit.owners.mappings import Mappings
 from memaudit.owners.paths import Paths
 from memaudit.owners.pipes import pipe_claims
 from memaudit.owners.process import ProcessMemory
-from memaudit.owners.ranged import _as_row as as_row
+from memaudit.owners.ranged import as_row
 from memaudit.owners.reserved import KernelImage, PageTables, Reserved, Unmarked
 from memaudit.owners.slab import Slabs
 from memaudit.owners.sockets import Sockets

@@ -22,7 +22,7 @@ class RangedOwners:
         self.ends = np.array([where.end for where, _ in self._held], np.uint64)
         rows: dict[Owner, int] = {}
         self.rows = np.array(
-            [rows.setdefault(_as_row(owner), len(rows)) for _, owner in self._held], np.int32
+            [rows.setdefault(as_row(owner), len(rows)) for _, owner in self._held], np.int32
         )
         self.owners = list(rows)
 
@@ -42,7 +42,7 @@ class RangedOwners:
         return msgspec.structs.replace(owner, **moved)
 
 
-def _as_row(owner: Owner) -> Owner:
+def as_row(owner: Owner) -> Owner:
     return Owner(
         kind=owner.kind, label=owner.label, process=owner.process, allocated=owner.allocated
     )

@@ -21,19 +21,31 @@ _LIVE_BLOCK_SIZE = 256 * KIB
 _WORTH_FORKING = 32 * MIB
 
 
+def _keep_heap_warm() -> None:
+    """Have malloc keep the pages that NumPy's temporaries use.
+
+    Otherwise each block takes fresh ones, which halves the speed and overwrites evidence.
+    Freeing one large block is what makes glibc raise its thresholds.
+    """
+    np.empty(16 * MIB, np.uint8)
+    np.ones(2 * MIB, np.uint8)
+
+
 class Scanner:
     """Its buffer is taken at once, so a scanner made early disturbs nothing later."""
 
     def __init__(self, matchers: Sequence[Matcher], *, live: bool = False) -> None:
         self._matchers = matchers
         self._reach = max(matcher.reach for matcher in matchers)
-        self._block_size = max(_LIVE_BLOCK_SIZE if live else _BLOCK_SIZE, 16 * self._reach)
+        self._block_size = max(_LIVE_BLOCK_SIZE if live else _BLOCK_SIZE, 64 * self._reach)
         self._buffer = PassBuffer(self._block_size, self._reach)
+        _keep_heap_warm()
 
     def scan(self, source: Source) -> Iterator[Tally]:
         """Tallies of consecutive stretches, as they are done."""
         if (
             isinstance(source, SeekableSource)
+            and source.parallel
             and not source.live
             and total_size(source.ranges) >= _WORTH_FORKING
         ):

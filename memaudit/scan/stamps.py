@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 from pyroaring import BitMap64
 
 from memaudit import stamp
-from memaudit.scan.tally import TRACER, TRACERS_PER_NEEDLE, Tally, make_hits
+from memaudit.scan.arrays import Bytes, Positions, expand_runs, words_at_every_byte
+from memaudit.scan.tally import FORMS, TRACER, TRACERS_PER_NEEDLE, Tally, make_hits
 from memaudit.scan.window import Window
 from memaudit.stamp import Words
 from memaudit.units import KIB
-
-Bytes = NDArray[np.uint8]
-Positions = NDArray[np.intp]
 
 # Every form holds one pixel that is all magic. That pixel is a stamp's anchor.
 _ANCHOR = stamp.MAGIC[:3]
@@ -26,7 +24,7 @@ _FORMAT_INDEX = len(stamp.MAGIC)
 
 
 class _Form(NamedTuple):
-    name: str
+    number: int
     offsets: Positions
     """Where each byte of the stamp lies, from its anchor."""
 
@@ -39,10 +37,10 @@ def _pixel_forms() -> Iterator[_Form]:
     ):
         for bytes_before_anchor in range(3):
             pixel, colour = np.divmod(np.arange(stamp.SIZE) - bytes_before_anchor, 3)
-            yield _Form(name, pixel * pitch + (2 - colour if swapped else colour))
+            yield _Form(FORMS.index(name), pixel * pitch + (2 - colour if swapped else colour))
 
 
-_PLAIN = _Form("plain", np.arange(stamp.SIZE))
+_PLAIN = _Form(FORMS.index("plain"), np.arange(stamp.SIZE))
 _PIXEL_FORMS = list(_pixel_forms())
 _FORMAT_OFFSETS = {int(form.offsets[_FORMAT_INDEX]) for form in (_PLAIN, *_PIXEL_FORMS)}
 
@@ -51,7 +49,7 @@ class StampMatcher:
     reach = 64
 
     def __init__(self, *, runs: Sequence[str] = (), trace: bool = False) -> None:
-        self._run_keys = [stamp.Series(run, stamp.CHANNELS[0]).key >> 8 for run in runs]
+        self._runs = runs
         self._trace = trace
 
     def match(self, window: Window, tally: Tally) -> None:
@@ -100,21 +98,28 @@ class StampMatcher:
     def _record(
         self, base: int, anchors: Positions, words: Sequence[Words], form: _Form, tally: Tally
     ) -> None:
-        keys = stamp.series_keys(words[0], words[1])
-        if self._run_keys:
-            wanted = np.isin(keys >> np.uint64(8), self._run_keys)
-            if not wanted.any():
-                return
-            anchors, keys, words = anchors[wanted], keys[wanted], [each[wanted] for each in words]
-        serials = stamp.serials(words[1])
-        addresses = (anchors + form.offsets.min()).astype(np.uint64) + np.uint64(base)
+        head, label, _, check = words
+        base += int(form.offsets.min())
         size = int(np.ptp(form.offsets)) + 1
-        firsts, counts = _runs((keys[1:] != keys[:-1]) | (np.diff(addresses) != size))
-        tally.hits.append(make_hits(addresses[firsts], keys[firsts], size, form.name, count=counts))
-        for key, chosen in _group(keys, firsts):
-            _add_serials(tally.serials[key], serials[chosen])
+        # From here on the work follows runs of consecutive stamps, not stamps.
+        firsts, counts = _runs(~stamp.are_consecutive(head, label) | (np.diff(anchors) != size))
+        keys = stamp.series_keys(head[firsts], label[firsts])
+        for key, chosen in _group(keys):
+            first, count = firsts[chosen], counts[chosen]
+            _add_serials(tally.serials[key], stamp.serials(label[first]), count)
+            run, channel = stamp.Series.from_key(key)
+            if channel == stamp.CONTROL or (self._runs and run not in self._runs):
+                continue
+            starts = anchors[first]
+            joined, _ = _runs(starts[1:] != starts[:-1] + count[:-1] * size)
+            totals = np.add.reduceat(count, joined)
+            tally.hits.append(make_hits(base, starts[joined], key, size, form.number, count=totals))
             if self._trace:
-                _trace(tally, key, words[3][chosen], serials[chosen], addresses[chosen])
+                every = expand_runs(first, count)
+                lowest = every[np.argsort(check[every])[:TRACERS_PER_NEEDLE]]
+                addresses = make_hits(base, anchors[lowest], key, size, form.number)["address"]
+                columns = [check[lowest], stamp.serials(label[lowest]), addresses]
+                tally.add_tracers(key, np.rec.fromarrays(columns, dtype=TRACER))
 
 
 def _likely_anchors(data: Bytes, start: int, stop: int) -> Positions:
@@ -142,7 +147,7 @@ def _outside_magic(anchors: Positions, plain_stamps: Positions) -> Positions:
 
 def _gather(data: Bytes, anchors: Positions, form: _Form) -> list[Words]:
     if form is _PLAIN:
-        word_at = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
+        word_at = words_at_every_byte(data)
         return [word_at[anchors + offset] for offset in range(0, stamp.SIZE, 8)]
     return [data[anchors[:, None] + part].view("<u8")[:, 0] for part in form.offsets.reshape(4, 8)]
 
@@ -153,26 +158,16 @@ def _runs(breaks: NDArray[np.bool_]) -> tuple[Positions, Positions]:
     return edges[:-1], np.diff(edges)
 
 
-def _group(keys: Words, firsts: Positions) -> Iterator[tuple[int, slice | Positions]]:
-    if np.all(keys[firsts] == keys[0]):
-        yield int(keys[0]), slice(None)
-        return
+def _group(keys: Words) -> Iterator[tuple[int, Positions]]:
     order = np.argsort(keys, kind="stable")
-    for chosen in np.split(order, _runs(np.diff(keys[order]) != 0)[0][1:]):
-        yield int(keys[chosen[0]]), chosen
+    firsts, counts = _runs(np.diff(keys[order]) != 0)
+    for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
+        yield int(keys[order[first]]), order[first : first + count]
 
 
-def _add_serials(seen: BitMap64, serials: Words) -> None:
-    firsts, counts = _runs(np.diff(serials) != 1)
-    if len(firsts) * 8 > len(serials):
-        seen.update(array("Q", serials.tobytes()))
+def _add_serials(seen: BitMap64, firsts: Words, counts: Positions) -> None:
+    if len(firsts) * 8 > counts.sum():
+        seen.update(array("Q", expand_runs(firsts.view(np.intp), counts).tobytes()))
         return
-    for first, count in zip(serials[firsts].tolist(), counts.tolist(), strict=True):
+    for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
         seen.add_range(first, first + count)
-
-
-def _trace(tally: Tally, key: int, ranks: Words, serials: Words, addresses: Words) -> None:
-    cutoff = np.partition(ranks, min(TRACERS_PER_NEEDLE, len(ranks) - 1))[:TRACERS_PER_NEEDLE]
-    chosen = ranks <= cutoff.max()
-    columns = [ranks[chosen], serials[chosen], addresses[chosen]]
-    tally.add_tracers(key, np.rec.fromarrays(columns, dtype=TRACER))

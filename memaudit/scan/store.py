@@ -1,9 +1,10 @@
 """Hits, kept until their owners are known, in flat memory however many there are."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from tempfile import SpooledTemporaryFile
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memaudit.scan.tally import HIT, Hits
 from memaudit.units import MIB
@@ -17,10 +18,14 @@ class HitStore:
     def __init__(self) -> None:
         self._file = SpooledTemporaryFile(_BATCH)  # noqa: SIM115
         self.empty = True
+        self._unwanted: list[Callable[[Hits], NDArray[np.bool_]]] = []
 
     def add(self, hits: Hits) -> None:
         self._file.write(hits.tobytes())
         self.empty &= not len(hits)
+
+    def leave_out(self, unwanted: Callable[[Hits], NDArray[np.bool_]]) -> None:
+        self._unwanted.append(unwanted)
 
     def drain(self) -> Iterator[Hits]:
         """Batches, each sorted by address."""
@@ -28,4 +33,6 @@ class HitStore:
             self._file.seek(0)
             while data := self._file.read(_BATCH):
                 hits = np.frombuffer(data, HIT)
+                for unwanted in self._unwanted:
+                    hits = hits[~unwanted(hits)]
                 yield hits[np.argsort(hits["address"], kind="stable")]

@@ -33,11 +33,17 @@ FORMS = (
 
 
 def make_hits(
-    addresses: NDArray[np.integer], needle: object, size: object, form: str, **rest: object
+    base: int,
+    positions: NDArray[np.intp],
+    needle: object,
+    size: object,
+    form: object,
+    **rest: object,
 ) -> Hits:
     """Single, whole occurrences unless `count` or `whole` say otherwise."""
-    hits = np.empty(len(addresses), HIT)
-    fields = {"address": addresses, "needle": needle, "size": size, "form": FORMS.index(form)}
+    hits = np.empty(len(positions), HIT)
+    addresses = positions.astype(np.uint64) + np.uint64(base % (1 << 64))
+    fields = {"address": addresses, "needle": needle, "size": size, "form": form}
     for name, value in ({"count": 1, "whole": True} | fields | rest).items():
         hits[name] = value
     return hits

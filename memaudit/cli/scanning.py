@@ -1,0 +1,70 @@
+"""What the commands that scan have in common: what to look for, and how to report it."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from memaudit.cli.options import PATH, json_option
+from memaudit.cli.output import print_result
+from memaudit.errors import MemauditError
+
+if TYPE_CHECKING:
+    from memaudit.result import Result
+    from memaudit.scan.secrets.reading import Secrets
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def scan_options(command: F) -> F:
+    """Adds `secret_files`, `rules`, `reveal`, `html` and `as_json`."""
+    options = [
+        click.option(
+            "--secrets",
+            "secret_files",
+            type=PATH,
+            metavar="FILE",
+            multiple=True,
+            help="Look for these, one a line; a key as hex:0a1b... Give - for a hidden prompt.",
+        ),
+        click.option(
+            "--rules",
+            metavar="FILE|FOLDER|PACK",
+            multiple=True,
+            help="Run these YARA rules. `all` is every shipped pack.",
+        ),
+        click.option("--reveal", is_flag=True, help="Show the bytes around each secret found."),
+        click.option("--html", type=PATH, metavar="FILE", help="Also write the result as a page."),
+        json_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def read_secrets(files: Sequence[Path]) -> "Secrets":
+    """They are wiped when the command ends."""
+    from memaudit.scan.secrets.reading import Secrets
+
+    secrets = click.get_current_context().with_resource(Secrets())
+    for file in files:
+        secrets.read_file(file)
+    return secrets
+
+
+def check_page(html: Path | None) -> None:
+    """Before the scan, which may be impossible to repeat."""
+    if html and (html.is_dir() or not html.parent.is_dir()):
+        raise MemauditError(f"cannot write {html}: name a file in a folder that exists")
+
+
+def report(result: "Result", html: Path | None, as_json: bool) -> None:
+    """A full disk does not cost the printed result, nor a closed pipe the page."""
+    try:
+        print_result(result, as_json)
+    finally:
+        if html:
+            from memaudit.render.html import write_page
+
+            write_page([result], html)

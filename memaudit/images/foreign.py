@@ -1,0 +1,89 @@
+"""VMware, Xen, QEMU savevm and Windows crash dumps, laid out by Volatility's layers.
+
+Only their tables of segments are borrowed, since their reads hide errors. Bytes of the file
+that a layer passes over are scanned all the same, with no address.
+"""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from volatility3.framework import contexts
+from volatility3.framework.layers import crash, physical, qemu, vmware, xen
+
+from memaudit.errors import UnreadableError
+from memaudit.images.contents import Contents, PlainFile
+from memaudit.images.extents import TO_THE_END, UNPLACED, ZEROS, Extent
+from memaudit.images.source import Source
+from memaudit.ranges import PAGE_SIZE, Range, subtract
+
+_LAYERS = {
+    "vmware": vmware.VmwareLayer,
+    "xen": xen.XenCoreDumpLayer,
+    "savevm": qemu.QemuSuspendLayer,
+    "windows32": crash.WindowsCrashDump32Layer,
+    "windows64": crash.WindowsCrashDump64Layer,
+}
+_WINDOWS_FULL_DUMP = 1
+
+
+class _AsBuffer:
+    """As much of `bytes` as Volatility's BufferDataLayer uses."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents.random_access()
+
+    def __len__(self) -> int:
+        return self._contents.size or 0
+
+    def __getitem__(self, part: slice) -> bytes:
+        return self._contents.read(part.start, part.stop - part.start)
+
+
+def layout(name: str, metadata: Path | None, contents: Contents, image: Source) -> Iterator[Extent]:
+    logging.getLogger("volatility3").addHandler(logging.NullHandler())
+    try:
+        buffer = _AsBuffer(contents)
+        layer = _open_layer(name, buffer, metadata)
+    # The layers fail on a damaged file with whatever error comes first.
+    except Exception as error:
+        if "not split into regions" not in str(error):
+            cause = error if isinstance(error, UnreadableError) else "it is damaged or cut short"
+            image.doubts.append(f"only the raw bytes of this {name} file were scanned: {cause}")
+            image.address_space = "offset"
+        yield Extent(0, TO_THE_END, 0)
+        return
+    if name == "savevm" and "devices" not in layer._configuration:
+        image.doubts.append("the savevm stream is unfinished")
+    if name.startswith("windows") and layer.dump_type != _WINDOWS_FULL_DUMP:
+        image.doubts.append("a Windows bitmap dump may leave out free and user pages")
+    # A live migration sends a page again when it changes: the last copy counts.
+    latest = {address: (size, offset, stored) for address, offset, size, stored in layer._segments}
+    extents = [
+        Extent(int(address), int(size), int(offset) if stored == size else ZEROS)
+        for address, (size, offset, stored) in latest.items()
+        if address < UNPLACED
+    ]
+    stored = (
+        Range(each.offset, each.offset + each.size) for each in extents if each.offset != ZEROS
+    )
+    header = getattr(layer, "headerpages", 0) * PAGE_SIZE
+    rest = [
+        each for each in subtract([Range(header, len(buffer))], stored) if each.size >= PAGE_SIZE
+    ]
+    extents += [Extent(UNPLACED + each.start, each.size, each.start) for each in rest]
+    yield from sorted(extents, key=lambda each: (each.offset, each.address))
+
+
+def _open_layer(name: str, buffer: _AsBuffer, metadata: Path | None) -> Any:
+    context = contexts.Context()
+    context.add_layer(physical.BufferDataLayer(context, "base", "base", buffer))
+    context.config["memory.base_layer"] = "base"
+    if metadata is None:
+        return _LAYERS[name](context, "memory", "memory")
+    with metadata.open("rb", 0) as file:
+        described = _AsBuffer(PlainFile(file.fileno()))
+        context.add_layer(physical.BufferDataLayer(context, "meta", "meta", described))
+        context.config["memory.meta_layer"] = "meta"
+        return _LAYERS[name](context, "memory", "memory")

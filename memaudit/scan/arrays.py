@@ -1,0 +1,19 @@
+"""Array idioms that the matchers share."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Positions = NDArray[np.intp]
+
+
+def expand_runs(firsts: Positions, counts: Positions) -> Positions:
+    """[3, 9], [2, 3] gives [3, 4, 9, 10, 11]."""
+    expanded: Positions = np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+    expanded += np.arange(len(expanded))
+    return expanded
+
+
+def words_at_every_byte(data: Bytes) -> NDArray[np.uint64]:
+    """A view whose item N is the 8 bytes from N on."""
+    return np.ndarray(max(len(data) - 7, 0), "<u8", data, strides=(1,))

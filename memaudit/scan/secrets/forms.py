@@ -1,0 +1,75 @@
+"""The forms that a secret takes in memory, each built a few bytes at a time.
+
+Encoding a whole secret in one call would leave it in Python's heap, for a live scan to find.
+"""
+
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+from urllib.parse import quote, quote_plus
+
+from memaudit.scan.secrets.reading import Secret, characters
+
+FRAGMENT = 12
+"""The fewest bytes of a secret that count as a fragment."""
+
+
+class Form(NamedTuple):
+    name: str
+    fragment: int
+    """How many bytes of this form carry FRAGMENT bytes of the secret."""
+    pieces: Iterable[bytes]
+    alignment: int = 1
+
+
+def _byte_table(encoded: Iterable[str]) -> list[bytes]:
+    return [each.encode() for each in encoded]
+
+
+_EVERY_BYTE = [bytes([value]) for value in range(256)]
+_HEX_TABLES = [_byte_table(format(value, case) for value in range(256)) for case in ("02x", "02X")]
+# Encoders disagree on what is safe: RFC 3986, forms, paths, and JavaScript's encodeURIComponent.
+_URL_TABLES = [
+    _byte_table(encode(each, safe) for each in _EVERY_BYTE)
+    for encode, safe in ((quote, ""), (quote_plus, ""), (quote, "/"), (quote, "!*'()"))
+]
+_URL_TABLES += [
+    [each.lower() if len(each) > 1 else each for each in _URL_TABLES[0]],
+    [b"%" + each for each in _HEX_TABLES[1]],
+]
+
+
+def forms(secret: Secret) -> Iterator[Form]:
+    """Where two forms match the same bytes, the earlier one is reported."""
+    value = secret.value
+    yield Form("utf-8" if secret.is_text else "bytes", FRAGMENT, _through(_EVERY_BYTE, value))
+    if secret.is_text:
+        for width in (2, 4):
+            for order in ("le", "be"):
+                name = f"utf-{8 * width}{order}"
+                yield Form(name, FRAGMENT * width, _encoded(value, name), width)
+    for table in _HEX_TABLES:
+        yield Form("hex", FRAGMENT * 2, _through(table, value))
+    for table in _URL_TABLES:
+        if any(len(table[byte]) > 1 for byte in value):
+            fragment = FRAGMENT * sum(len(table[byte]) for byte in value) // len(value)
+            yield Form("url", fragment, _through(table, value))
+    for alphabet in (b"+/", b"-_"):
+        for offset in range(3):
+            yield Form("base64", FRAGMENT * 4 // 3, _base64(value, offset, alphabet))
+
+
+def _through(table: list[bytes], value: memoryview) -> Iterator[bytes]:
+    return map(table.__getitem__, value)
+
+
+def _encoded(value: memoryview, encoding: str) -> Iterator[bytes]:
+    return (each.encode(encoding) for each in characters(value))
+
+
+def _base64(value: memoryview, offset: int, alphabet: bytes) -> Iterator[bytes]:
+    """After `offset` other bytes, and without the characters that depend on its neighbours."""
+    for start in range(-offset, len(value), 3):
+        before = max(-start, 0)
+        group = bytes(before) + value[start + before : start + 3]
+        yield b64encode(group, alphabet)[-(-before * 4 // 3) : len(group) * 4 // 3]

@@ -1,0 +1,99 @@
+"""`memaudit scan` as people and cron run it."""
+
+import os
+import pty
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from tests import builders
+from tests.builders import needle, result_of
+from tests.conftest import COMMAND
+
+
+def test_a_seeded_run_is_counted_with_its_share(memaudit, tmp_path):
+    seeded = memaudit("seed", "-c", "stdout", "--size", "64KiB", text=False).stdout
+    image = tmp_path / "-odd [bold] name\n.lime"
+    image.write_bytes(builders.lime((4096, seeded[: 16 << 10] * 2 + builders.stamps(3))))
+    result = result_of(memaudit("scan", image, "--json"), 1)
+    run = seeded[7:11].hex()
+    ours = needle(result, f"{run}/stdout")
+    assert [ours[key] for key in ("seeded", "copies", "distinct")] == [2048, 1024, 512]
+    assert needle(result, "0badcafe/ram")["seeded"] is None
+    table = memaudit("scan", image)
+    assert "25.0%" in table.stdout
+    assert "-odd [bold] name\\n.lime" in table.stdout
+    assert table.stderr == ""
+    only = result_of(memaudit("scan", image, "--json", "--run", run.upper()), 1)
+    assert [each["run"] for each in only["needles"]] == [run]
+
+
+def test_a_run_is_clean_only_if_it_was_delivered(memaudit, tmp_path):
+    image = tmp_path / "image"
+    image.write_bytes(builders.stamps(3))
+    run = result_of(memaudit("seed", "--size", "4KiB", "--json"), 0)["run"]
+    assert result_of(memaudit("scan", image, "--json", "--run", run), 0)["verdict"] == "clean"
+    unknown = result_of(memaudit("scan", image, "--json", "--run", "12345678"), 3)
+    assert "no record" in unknown["doubts"][0]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["missing"],
+        ["."],
+        ["image", "--run", "nonsense"],
+        ["image", "--pid", "1"],
+        ["image", "--machine", "toaster"],
+        ["image", "--verify"],
+        ["image", "--iomem", "image"],
+        ["image", "--html", "missing/page.html"],
+        ["image", "--no-such-option"],
+    ],
+    ids=" ".join,
+)
+def test_bad_input_gets_one_line_and_exit_2(memaudit, tmp_path, arguments):
+    (tmp_path / "image").write_bytes(b"memory")
+    refused = memaudit("scan", *arguments, cwd=tmp_path)
+    assert (refused.returncode, refused.stdout, refused.stderr.count("\n")) == (2, "", 1)
+    assert "internal error" not in refused.stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_a_closed_pipe_is_an_error_and_not_a_verdict(memaudit, tmp_path, options):
+    (tmp_path / "image").write_bytes(bytes(100))
+    reader, writer = os.pipe()
+    os.close(reader)
+    closed = memaudit("scan", tmp_path / "image", *options, stdout=writer)
+    os.close(writer)
+    assert (closed.returncode, closed.stderr) == (2, "memaudit: Broken pipe\n")
+
+
+@pytest.mark.slow
+def test_a_long_scan_shows_progress_on_a_terminal():
+    screen, terminal = pty.openpty()
+    os.set_blocking(screen, False)
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": terminal}
+    shown = b""
+    with subprocess.Popen(
+        [COMMAND, "scan", "-"], env=os.environ | {"TERM": "xterm"}, **streams
+    ) as scan:
+        while b"Scanning" not in shown:
+            scan.stdin.write(bytes(1 << 20))
+            with suppress(BlockingIOError):
+                shown += os.read(screen, 4096)
+    assert scan.returncode == 0
+
+
+def test_a_process_is_scanned_by_its_virtual_addresses(memaudit):
+    with subprocess.Popen(["sleep", "60"], env={"KEY": "Zq3kP0vN8xWb1LmT"}) as holder:
+        try:
+            options = ["scan", "--pid", holder.pid, "--secrets", "-", "--json"]
+            found = result_of(memaudit(*options, input="Zq3kP0vN8xWb1LmT"), 1)
+            result_of(memaudit(*options, input="some-other-Secret"), 0)
+        finally:
+            holder.kill()
+    owner = found["findings"][0]["owner"]
+    assert (owner["pids"], owner["path"], owner["allocated"]) == ([holder.pid], "[stack]", True)
+    assert owner["virtual_address"] == found["findings"][0]["address"]

@@ -1,0 +1,134 @@
+import base64
+import random
+import string
+from urllib.parse import quote, quote_plus
+
+import pytest
+
+from memaudit.audits.needles import Query
+from memaudit.audits.targets import scan_image
+from memaudit.errors import MemauditError
+from memaudit.scan.secrets.reading import Secrets
+
+SECRET = "correct/Horse+battery staple?9Zé€~~~>"
+RAW = SECRET.encode()
+MIB = 1 << 20
+
+
+@pytest.fixture
+def scan(tmp_path):
+    def run(data, listed=RAW, **query):
+        (tmp_path / "image").write_bytes(data)
+        (tmp_path / "secrets").write_bytes(listed)
+        with Secrets() as secrets:
+            secrets.read_file(tmp_path / "secrets")
+            return scan_image(Query(secrets=secrets, **query), tmp_path / "image")
+
+    return run
+
+
+def counts(result):
+    return [(needle.copies, needle.fragments) for needle in result.needles]
+
+
+@pytest.mark.parametrize(
+    ("form", "data"),
+    [
+        *((name, SECRET.encode(name)) for name in ("utf-8", "utf-16le", "utf-16be")),
+        *((name, SECRET.encode(name)) for name in ("utf-32le", "utf-32be")),
+        ("hex", RAW.hex().encode()),
+        ("hex", RAW.hex().upper().encode()),
+        *(("url", encoded.encode()) for encoded in (quote(RAW), quote(RAW, ""), quote_plus(RAW))),
+        *(("base64", base64.b64encode(b"abc"[:lead] + RAW + b"tail")) for lead in range(3)),
+        ("base64", base64.urlsafe_b64encode(RAW)),
+    ],
+)
+def test_each_form_counts_once_at_every_alignment(scan, form, data):
+    result = scan(b"".join((bytes(8 + shift) + data).ljust(512, b"\0") for shift in range(8)))
+    assert counts(result) == [(8, 0)]
+    assert {finding.form for finding in result.findings} == {form}
+
+
+def test_ascii_in_utf16_is_not_also_the_other_byte_order(scan):
+    secret = "plain-ascii-Passw0rd"
+    result = scan(bytes(64) + secret.encode("utf-16le") + bytes(64), secret.encode())
+    assert [(f.address, f.form, f.whole) for f in result.findings] == [(64, "utf-16le", True)]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_equals_a_naive_search_for_copies_and_fragments(scan, seed):
+    rng = random.Random(seed)
+    secrets = [
+        "".join(rng.choices(string.ascii_letters, k=rng.choice([8, 11, 12, 13, 32, 200]))).encode()
+        for _ in range(rng.choice([1, 30]))
+    ]
+    data = bytearray(rng.randbytes(2 * MIB).translate(bytes(b | 0x80 for b in range(256))))
+    expected = []
+    across_blocks = [MIB - rng.randrange(12), *rng.sample(range(300, MIB - 600, 301), 200)]
+    for address in [0, *across_blocks, len(data) - 12]:
+        number = rng.randrange(len(secrets))
+        secret = secrets[number]
+        start = rng.choice([0, rng.randrange(len(secret))])
+        piece = secret[start:][: rng.choice([len(secret), 11, 12, 16])][: len(data) - address]
+        data[address : address + len(piece)] = piece
+        if piece == secret or len(piece) >= 12:
+            expected.append((address, f"secret-{number + 1}", len(piece), piece == secret))
+    result = scan(bytes(data), b"\n".join(secrets))
+    assert [(f.address, f.needle, f.size, f.whole) for f in result.findings] == sorted(expected)
+
+
+def test_a_shared_prefix_is_no_fragment_of_the_other_secret(scan):
+    listed = b"sk_live_shared_prefix_one\nsk_live_shared_prefix_two"
+    assert counts(scan(b" sk_live_shared_prefix_one ", listed)) == [(1, 0), (0, 0)]
+    assert counts(scan(b" sk_live_shared_prefix_ ", listed)) == [(0, 1), (0, 1)]
+
+
+def test_a_binary_key_is_found_as_bytes_and_its_zeros_are_not(scan):
+    key = bytes(14) + random.Random(1).randbytes(18)
+    listed = b"HEX: " + key.hex(":").encode()
+    assert scan(bytes(MIB), listed).verdict == "clean"
+    result = scan(bytes(999) + key + b"." + key.hex().encode(), listed)
+    assert [(f.address, f.form) for f in result.findings] == [(999, "bytes"), (1032, "hex")]
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [
+        b"first-Secret\r\n\r\nsecond-Secret\r\n",
+        b"\xef\xbb\xbffirst-Secret\n \t\nsecond-Secret",
+        b"\n\n first-Secret \rsecond-Secret\t\r",
+    ],
+)
+def test_a_list_reads_the_same_however_it_was_saved(scan, listed):
+    assert counts(scan(b"<first-Secret><second-Secret><second-Secret>", listed)) == [(1, 0), (2, 0)]
+
+
+@pytest.mark.parametrize(
+    ("listed", "cause"),
+    [
+        (b"long-enough-Zq\nZq3kP0v\n", "secret-2 is too short"),
+        (b"Z" * 40, "too plain"),
+        (b"\n\n", "no secret"),
+        ("Zq3kP0vN8xWb".encode("utf-16"), "UTF-8"),
+        ("Zq3kP0vN8xWbé".encode("latin-1"), "UTF-8"),
+        (b"hex:Zq3kP0vN8xWb", "hex digits"),
+        (b"Zq3kP0vN\n" * 200_000, "limit"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_list_is_refused_without_quoting_it(scan, listed, cause):
+    with pytest.raises(MemauditError, match=cause) as refusal:
+        scan(b"memory", listed)
+    assert "Zq3" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_output_holds_the_secret_only_when_revealed(memaudit, tmp_path, options):
+    secret = "Zq3kP0vN8xWb1LmT"
+    image = tmp_path / f"{secret}.raw"
+    image.write_bytes(bytes(64) + secret.encode() + bytes(64))
+    command = ["scan", image, "--secrets", "-", "--html", tmp_path / "page", *options]
+    hidden = memaudit(*command, input=secret)
+    assert hidden.returncode == 1
+    assert secret[:8] not in hidden.stdout + hidden.stderr + (tmp_path / "page").read_text()
+    assert secret.encode().hex(" ") in memaudit(*command, "--reveal", input=secret).stdout
