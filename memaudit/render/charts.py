@@ -111,15 +111,19 @@ def time_axis(start: float, end: float) -> Axis:
     return linear_axis(start, end, labels)
 
 
-def log_axis(highest: float) -> Axis:
-    """For counts. Zero has no logarithm, so it gets a place of its own below 1."""
-    decades = max(1, math.ceil(math.log10(max(highest, 1))))
-    powers = range(0, decades + 1, math.ceil(decades / 7))
+def log_axis(lowest: float, highest: float) -> Axis:
+    """Whole decades around these counts. Zero has no logarithm, so it gets a place below 1."""
+    bottom = math.floor(math.log10(max(lowest, 1)))
+    decades = max(1, math.ceil(math.log10(max(highest, 1))) - bottom)
+    foot = _ZERO_BAND if lowest < 1 else 0
+    ticks = [10**power for power in range(bottom, bottom + decades + 1, math.ceil(decades / 7))]
+    if decades <= 2:
+        ticks += [tick * factor for tick in ticks[:-1] for factor in (2, 5)]
 
     def share(count: float) -> float:
-        return _ZERO_BAND + (1 - _ZERO_BAND) * math.log10(count) / decades if count >= 1 else 0
+        return foot + (1 - foot) * (math.log10(count) - bottom) / decades if count >= 1 else 0
 
-    return Axis(share, {0: "0"} | {10**power: compact(10**power) for power in powers})
+    return Axis(share, {tick: compact(tick) for tick in ([0] if foot else []) + sorted(ticks)})
 
 
 def compact(count: float) -> str:

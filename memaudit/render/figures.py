@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
-from memaudit.history.timeline import Curve, time_of
+from memaudit.history.timeline import Curve, Point, time_of
 from memaudit.history.trim import stamp_names
 from memaudit.ranges import Range, merge
 from memaudit.render.charts import Chart, log_axis, log_shares, share_axis, time_axis
@@ -37,29 +37,35 @@ def survival_panels(host: Host) -> list[Panel]:
     by_channel = defaultdict(list)
     for curve in host.curves:
         by_channel[curve.channel].append(curve)
-    start, end = _span(host)
-    counts = log_axis(max(each.distinct for curve in host.curves for each in curve.points))
+    counts = [each.distinct for curve in host.curves for each in curve.points]
+    axes = time_axis(*_span(host)), log_axis(min(counts), max(counts))
     panels = []
     for number, (channel, curves) in enumerate(by_channel.items()):
-        chart = Chart(f"Distinct {channel} stamps over time", time_axis(start, end), counts)
-        for curve in curves:
-            _draw_curve(chart, curve, f"c{number % _COLOURS}", newest=curve is curves[-1])
+        chart = Chart(f"Distinct {channel} stamps over time", *axes)
+        colour = f"c{number % _COLOURS}"
+        for curve in curves[:-1]:
+            _draw_line(chart, curve, _until_gone(curve.points), f"{colour} faint")
+        _draw_line(chart, curves[-1], curves[-1].points, colour)
+        _draw_dots(chart, curves[-1].points, colour, all_of_them=len(host.results) <= _MOST_DOTS)
         _mark_reboots(chart, host)
         panels.append(Panel(channel, curves[-1], len(curves), chart))
     return panels
 
 
-def _draw_curve(chart: Chart, curve: Curve, colour: str, *, newest: bool) -> None:
-    last_alive = max((i for i, each in enumerate(curve.points) if each.distinct), default=-1)
-    points = curve.points if newest else curve.points[: last_alive + 2]
+def _until_gone(points: list[Point]) -> list[Point]:
+    last_alive = max((index for index, each in enumerate(points) if each.distinct), default=-1)
+    return points[: last_alive + 2]
+
+
+def _draw_line(chart: Chart, curve: Curve, points: list[Point], style: str) -> None:
     # An incomplete scan gives only a lower bound, which must not bend the line.
-    line = [(each.at.timestamp(), each.distinct) for each in points if each.complete]
-    if line:
-        chart.add_line(line, colour if newest else f"{colour} faint", f"Run {curve.run}")
-    if not newest:
-        return
+    if line := [(each.at.timestamp(), each.distinct) for each in points if each.complete]:
+        chart.add_line(line, style, f"Run {curve.run}")
+
+
+def _draw_dots(chart: Chart, points: list[Point], colour: str, *, all_of_them: bool) -> None:
     for each in points:
-        if len(points) <= _MOST_DOTS or each is points[-1] or not each.complete:
+        if all_of_them or each is points[-1] or not each.complete:
             bound, style = ("", colour) if each.complete else ("at least ", f"{colour} hollow")
             title = f"{format_time(each.at)}: {bound}{counted(each.distinct, 'stamp')}"
             chart.add_dot((each.at.timestamp(), each.distinct), style, title)

@@ -55,10 +55,9 @@ def _samples(host: Host) -> Iterator[Sample]:
     yield Sample("scan_duration_seconds", result.seconds, own)
     yield Sample("scanned_bytes", result.coverage.scanned_bytes, own)
     yield Sample("unread_bytes", total_size(result.coverage.gaps), own)
-    current = [curve for curve in host.curves if curve.points[-1].at == time_of(result)]
-    ages = [curve.age_seconds or 0 for curve in current if curve.left]
+    ages = [curve.age_seconds or 0 for curve in host.current_curves if curve.left]
     yield Sample("oldest_stamp_age_seconds", max(ages, default=0), own)
-    for curve in current:
+    for curve in host.current_curves:
         series = own | {"run": curve.run, "channel": curve.channel}
         yield Sample("stamps_surviving", curve.left, series)
         if curve.seeded:

@@ -36,6 +36,11 @@ class Host(msgspec.Struct, kw_only=True):
     def latest(self) -> Result:
         return self.results[-1]
 
+    @property
+    def current_curves(self) -> list[Curve]:
+        """Those that the latest scan counted."""
+        return [each for each in self.curves if each.points[-1].at == time_of(self.latest)]
+
 
 class Report(msgspec.Struct, kw_only=True):
     """What `memaudit report` renders."""

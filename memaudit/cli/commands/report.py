@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,6 +57,8 @@ def command(
         raise MemauditError(f"{output} is one of the results: write the report to another file")
     if output and not (form := form or _FORMAT_BY_SUFFIX.get(output.suffix.lower())):
         raise MemauditError(f"the name {output} implies no format: add --format")
+    # Millions of small objects and no cycles: collecting would take a third of the time.
+    gc.disable()
     report = _gather(saved, stale_after, form)
     if form is None:
         from memaudit.render.trends import show_report

@@ -1,0 +1,45 @@
+"""The options that `schedule install` passes on to `daily`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from memaudit.cli.options import PATH, Parsed
+from memaudit.units import parse_duration
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _duration_as_typed(text: str) -> str:
+    parse_duration(text)
+    return text
+
+
+_OPTIONS = (
+    click.option(
+        "--settings",
+        "settings_path",
+        type=PATH,
+        metavar="FILE",
+        help="[default: /etc/memaudit/daily.toml]",
+    ),
+    click.option("--seed", metavar="PLAN", help="Seed this plan, unless that has been done."),
+    click.option(
+        "--seed-every",
+        type=Parsed("duration", _duration_as_typed),
+        help="Seed it again at this interval.",
+    ),
+    click.option(
+        "--keep-images",
+        type=click.IntRange(0),
+        metavar="N",
+        help="Capture an image after each scan, and keep the last N.",
+    ),
+)
+
+
+def job_options(function: Function) -> Function:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function

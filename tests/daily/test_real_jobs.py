@@ -1,0 +1,104 @@
+"""`daily` under systemd, and on a machine where things go wrong."""
+
+import json
+import re
+
+import pytest
+
+from tests.daily.guests import make_code_roots, wait_for_a_job, wait_until
+from tests.reports.samples import __file__ as samples_file
+
+pytestmark = pytest.mark.extended
+
+RECORD_FOR_EVER = f"""
+import itertools, runpy
+from memaudit.history.store import record
+busy_scan = runpy.run_path({samples_file!r})["busy_scan"]
+for day in itertools.count():
+    record(busy_scan(day, runs=1, findings=20))
+    print(day, flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def guest(boot_for_module):
+    return boot_for_module()
+
+
+def scans_in(guest, home):
+    report = json.loads(guest.output(f"MEMAUDIT_HOME={home} memaudit report --json"))
+    return report["hosts"][0]["results"]
+
+
+def test_a_systemd_timer_scans_again_and_after_a_boot(boot):
+    guest = boot(init="systemd")
+    make_code_roots(guest)
+    settings = '/etc/my "100%" $HOME'
+    guest.output(["tee", settings], stdin=b'metrics_file = "/scratch/memaudit.prom"')
+    install = ["memaudit", "schedule", "install", "--via=systemd", "--every=61s"]
+    guest.output([*install, "--settings", settings])
+    wait_for_a_job(guest)
+    wait_for_a_job(guest)
+    guest.reset()
+    wait_for_a_job(guest)
+    results = scans_in(guest, "/var/lib/memaudit")
+    assert [each["verdict"] for each in results] == ["clean"] * 3
+    assert len({each["origin"]["boot_id"] for each in results}) == 2
+    guest.output("memaudit schedule remove")
+    assert guest.output("find /etc/systemd -name 'memaudit*'") == ""
+    assert guest.run("systemctl is-active memaudit.timer").status != 0
+
+
+def test_a_held_secret_is_news_until_it_is_acknowledged(guest):
+    guest.output("od -An -N16 -tx1 /dev/urandom | tr -d ' ' >secrets")
+    guest.output("echo 'secrets = \"secrets\"' >secret.toml")
+    guest.spawn("read -r key <secrets; KEY=$key exec sleep 900")
+    daily = "memaudit daily --now --settings secret.toml"
+    first = guest.run(daily)
+    assert first.status == 1
+    finding = re.search(r"New finding (\w+): secret-1 in sleep \(process\)", first.stdout)[1]
+    guest.output(["memaudit", "acknowledge", finding])
+    assert finding not in guest.run(daily).stdout
+    assert guest.run("grep -rqFf secrets /var/lib/memaudit").status == 1
+
+
+def test_a_job_is_idle_keeps_its_last_images_and_seeds_again(guest):
+    daily = "MEMAUDIT_HOME=/scratch/kept exec memaudit daily --now --keep-images 2 "
+    daily += "--seed lifetime --seed-every 1s"
+    job = guest.spawn(daily)
+    wait_until(guest, "grep -q POSIX /proc/locks")
+    assert "SCHED_IDLE" in guest.output(f"chrt -p {job.pid}")
+    assert "still running" in guest.run(daily).stderr
+    assert job.wait().status == 0
+    oldest = guest.output("ls kept/images").split()
+    assert guest.output(daily) + guest.output(daily) == ""
+    kept = guest.output("ls kept/images").split()
+    assert (len(oldest), len(kept), set(oldest) & set(kept)) == (2, 4, set())
+    assert len(guest.output("ls kept/runs").split()) == 3
+
+
+def test_a_failed_scan_is_news_and_shows_in_the_metrics(guest):
+    guest.output('printf \'via = "lime"\\nmetrics_file = "failed.prom"\' >failing.toml')
+    done = guest.run("MEMAUDIT_HOME=/scratch/failed memaudit daily --now --settings failing.toml")
+    assert (done.status, done.stderr.count("\n")) == (2, 1)
+    metrics = guest.output("cat failed.prom")
+    assert 'memaudit_daily_exit_status{host="lab"} 2.0' in metrics
+    assert 'memaudit_last_good_scan_timestamp_seconds{host="lab"} 0.0' in metrics
+
+
+def test_a_full_disk_loses_nothing(guest):
+    guest.output("mkdir /small && mount -t tmpfs -o size=200k,mode=700 small /small")
+    done = guest.run(["env", "MEMAUDIT_HOME=/small", "python", "-c", RECORD_FOR_EVER])
+    assert "disk is full" in done.stderr
+    assert len(scans_in(guest, "/small")) == len(done.stdout.split()) > 0
+
+
+def test_a_power_cut_loses_nothing(guest):
+    job = guest.spawn(["env", "MEMAUDIT_HOME=/scratch/cut", "python", "-c", RECORD_FOR_EVER])
+    job.wait_for_output("20\n")
+    promised = len(job.stdout.split())
+    guest.stop()
+    guest.start()
+    results = scans_in(guest, "/scratch/cut")
+    assert len(results) >= promised
+    assert all(len(each["needles"]) == 3 and each["owners"] for each in results)
