@@ -73,12 +73,12 @@ def _count(result: str) -> Count:
     return Count(*(sum(needle[field] for needle in needles) for field in Count._fields))
 
 
-def _avml() -> Path:
+def avml() -> Path:
     def build(root: Path) -> None:
         options = ["--locked", "--no-default-features", "--version", _AVML_VERSION]
         run_tool("cargo", "install", "avml", *options, "--root", root, package="cargo")
 
-    return in_guest(cached(f"avml-{_AVML_VERSION}", build) / "bin/avml")
+    return cached(f"avml-{_AVML_VERSION}", build) / "bin/avml"
 
 
 def _row(name: str, result: Trial) -> tuple[object, ...]:
@@ -91,7 +91,9 @@ def _row(name: str, result: Trial) -> tuple[object, ...]:
 def main() -> None:
     commands = OURS | {"LiME to a file": _PLAIN_LIME}
     if shutil.which("cargo"):
-        commands[f"AVML {_AVML_VERSION}"] = f"{_avml()} acquire --source /proc/kcore {IMAGE}"
+        commands[f"AVML {_AVML_VERSION}"] = (
+            f"{in_guest(avml())} acquire --source /proc/kcore {IMAGE}"
+        )
     else:
         print("AVML is left out: building it needs cargo.", file=sys.stderr)
     rows = [_row(name, trial(command)) for name, command in commands.items()]
