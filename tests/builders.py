@@ -57,8 +57,14 @@ def elf_core(*ranges, missing=0, flags=0):
     return header + b"".join(data for _, data in ranges)
 
 
+def _gist(document):
+    result = json.loads(document)
+    return {key: result.get(key) for key in ("verdict", "doubts", "notes", "owners")}
+
+
 def result_of(process, status):
-    assert process.returncode == status, process.stderr or process.stdout
+    """Of a command that ran here or in a guest."""
+    assert getattr(process, "returncode", getattr(process, "status", None)) == status, process.stderr or _gist(process.stdout)
     return json.loads(process.stdout)
 
 

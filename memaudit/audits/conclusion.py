@@ -16,7 +16,7 @@ from memaudit.images.source import Source
 from memaudit.owners.holdings import OwnerFinder
 from memaudit.owners.ranged import RangedOwners
 from memaudit.ranges import Gap, merge_gaps, total_size
-from memaudit.result import UNKNOWN_OWNER, Command, Coverage, Result, Tracer, decide
+from memaudit.result import UNKNOWN_OWNER, Command, Coverage, Finding, Result, Tracer, decide
 from memaudit.scan.tally import FORMS, Hits, Tally
 from memaudit.units import format_size
 
@@ -27,7 +27,7 @@ class Conclusion:
     def __init__(self, query: Query, needles: Needles) -> None:
         self._query, self._needles = query, needles
         self._began = time.monotonic()
-        self._sources: list[Source] = []
+        self.sources: list[Source] = []
         self._tally = Tally()
         self._attribution = Attribution(needles.name)
         self._density: DensityMap | None = None
@@ -35,14 +35,15 @@ class Conclusion:
         self.doubts: list[str] = []
         self.notes: list[str] = []
 
-    def add(self, reading: Reading) -> None:
-        """The source must still be open."""
+    def add(self, reading: Reading) -> list[Finding]:
+        """The source must still be open. Returns the findings that are listed for it."""
+        listed_before = len(self._attribution.findings)
         source = reading.source
         density = None
-        if not self._sources and source.address_space == "physical":
+        if not self.sources and source.address_space == "physical":
             top = max((each.end for each in source.ranges if each.end < UNPLACED), default=0)
             density = self._density = DensityMap(top)
-        self._sources.append(source)
+        self.sources.append(source)
         finder = find_owners(reading, self._query)
         for hits in filter(len, self._batches(reading, finder)):
             holdings = finder.holdings(hits["address"].copy(), hit_ends(hits))
@@ -60,6 +61,7 @@ class Conclusion:
         (self.doubts if reading.tally.note_pages else self.notes).extend(zero_tail)
         self.doubts += source.doubts
         self.notes += source.notes + finder.notes
+        return self._attribution.findings[listed_before:]
 
     def _batches(self, reading: Reading, finder: OwnerFinder) -> Iterator[Hits]:
         tally = reading.tally
@@ -78,11 +80,11 @@ class Conclusion:
             yield hits[hits["whole"] | ~overlapping(hits, parts)]
 
     def result(self, scope: str | None = None, command: Command | None = None) -> Result:
-        main, tally, attribution = self._sources[0], self._tally, self._attribution
+        main, tally, attribution = self.sources[0], self._tally, self._attribution
         needles = self._needles.report(tally, attribution)
         for each in needles:
             each.tracers = self._tracers.get(each.name, [])
-        gaps = merge_gaps([*tally.gaps, *(gap for source in self._sources for gap in source.gaps)])
+        gaps = merge_gaps([*tally.gaps, *(gap for source in self.sources for gap in source.gaps)])
         doubts = self.doubts + _coverage_doubts(gaps, tally.scanned_bytes) + self._needles.doubts()
         result = Result(
             verdict=decide(any(each.found for each in needles), doubts),
@@ -92,7 +94,7 @@ class Conclusion:
             origin=main.origin,
             command=command,
             coverage=Coverage(
-                scope=scope or " and ".join(source.scope for source in self._sources),
+                scope=scope or " and ".join(source.scope for source in self.sources),
                 outside=main.outside,
                 address_space=main.address_space,
                 scanned_bytes=tally.scanned_bytes,

@@ -16,8 +16,8 @@ _SIZE = 4 * PAGE_SIZE
 
 
 class Control:
-    def __init__(self) -> None:
-        self.series = stamp.Series(secrets.token_hex(4), stamp.CONTROL)
+    def __init__(self, run: str | None = None) -> None:
+        self.series = stamp.Series(run or secrets.token_hex(4), stamp.CONTROL)
 
     @contextmanager
     def planted_here(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -62,6 +63,18 @@ class Needles:
         if number in self._named:
             return self._named[number][0]
         return _stamp_needle(Series.from_key(number)).name
+
+    def number(self, name: str) -> int:
+        return self._numbers.get(name) or Series(*name.split("/")).key
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, (name, _) in self._named.items()}
+
+    @property
+    def has_others(self) -> bool:
+        """Whether it looks for more than stamps."""
+        return bool(self._named)
 
     def report(self, tally: Tally, attribution: Attribution) -> list[Needle]:
         copies, fragments = attribution.copies, attribution.fragments

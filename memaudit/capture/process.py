@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from memaudit.capture.machine import local_origin, read_fully
@@ -15,17 +15,45 @@ from memaudit.ranges import PAGE_SIZE, Gap, Range, merge, merge_gaps, subtract
 from memaudit.text import decode_name
 
 
+@contextmanager
+def _explained(pid: int) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, ProcessLookupError):
+        raise MemauditError(f"no process {pid} has memory to read: check the number") from None
+    except PermissionError:
+        raise MemauditError(f"not allowed to read process {pid}: run it with sudo") from None
+
+
+class ProcessFiles(ExitStack):
+    """The kernel checks permission only on opening, so these outlast PR_SET_DUMPABLE."""
+
+    def __init__(self, pid: int, memory_mode: str = "rb") -> None:
+        super().__init__()
+        folder = Path(f"/proc/{pid}")
+        with _explained(pid), ExitStack() as opened:
+            self.memory = opened.enter_context((folder / "mem").open(memory_mode, 0)).fileno()
+            self.pagemap = opened.enter_context((folder / "pagemap").open("rb", 0)).fileno()
+            self._smaps = opened.enter_context((folder / "smaps").open("rb", 0))
+            self.push(opened.pop_all())
+
+    def mappings(self) -> list[Mapping]:
+        self._smaps.seek(0)
+        return parse_smaps(self._smaps.readall())
+
+    def has_memory(self) -> bool:
+        return bool(os.pread(self._smaps.fileno(), 1, 0))
+
+
 class ProcessSource(SeekableSource):
     """The pages that it had touched when this was opened, whatever their protection."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, files: ProcessFiles | None = None) -> None:
         self._folder = Path(f"/proc/{pid}")
-        try:
+        with _explained(pid), ExitStack() as resources:
+            self.files = files or resources.enter_context(ProcessFiles(pid))
             self._open(pid)
-        except (FileNotFoundError, ProcessLookupError):
-            raise MemauditError(f"no process {pid} has memory to read: check the number") from None
-        except PermissionError:
-            raise MemauditError(f"not allowed to read process {pid}: run it with sudo") from None
+            self.resources.push(resources.pop_all())
 
     def _open(self, pid: int) -> None:
         self.process_name = decode_name((self._folder / "comm").read_bytes().removesuffix(b"\n"))
@@ -39,18 +67,20 @@ class ProcessSource(SeekableSource):
             "video and device memory",
             "CPU registers",
         ]
-        with ExitStack() as resources, (self._folder / "pagemap").open("rb", 0) as pagemap:
-            self._memory = resources.enter_context((self._folder / "mem").open("rb", 0)).fileno()
-            self.mappings = parse_smaps((self._folder / "smaps").read_bytes())
-            if not self.mappings:
-                raise ProcessLookupError
-            self.ranges = merge(
-                part for each in self.mappings for part in self._pages_of(each, pagemap.fileno())
-            )
-            # A process that ends meanwhile seems to have touched nothing.
-            if not (self._folder / "maps").read_bytes():
-                raise ProcessLookupError
-            self.resources.push(resources.pop_all())
+        self.stack_pointers = list(self._sleeping_stack_pointers())
+        self.mappings = self.files.mappings()
+        pagemap = self.files.pagemap
+        self.ranges = merge(
+            part for each in self.mappings for part in self._pages_of(each, pagemap)
+        )
+        # A process that ends meanwhile seems to have touched nothing.
+        if not self.files.has_memory():
+            raise ProcessLookupError
+
+    def _sleeping_stack_pointers(self) -> Iterator[int]:
+        for thread in (self._folder / "task").iterdir():
+            with suppress(OSError, IndexError):
+                yield int((thread / "syscall").read_text().split()[-2], 16)
 
     def _pages_of(self, mapping: Mapping, pagemap: int) -> list[Range]:
         pages = touched_pages(pagemap, mapping) if mapping.touched else []
@@ -80,7 +110,7 @@ class ProcessSource(SeekableSource):
     def read_into(self, address: int, buffer: memoryview) -> None:
         if address >= 1 << 63:
             raise UnreadableError(f"{address:#x} is not an address of a process")
-        read_fully(self._memory, address, buffer, "the process's memory file")
+        read_fully(self.files.memory, address, buffer, "the process's memory file")
 
     def read_pass(self, buffer: memoryview) -> Iterator[Range]:
         for whole in self.ranges:

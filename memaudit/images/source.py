@@ -108,3 +108,10 @@ class SeekableSource(Source):
                     self.gaps.append(Gap(piece.start, piece.end, str(error)))
                 else:
                     yield piece
+
+
+class EmptySource(Source):
+    """Stands in where nothing at all could be read."""
+
+    def read_pass(self, buffer: memoryview) -> Iterator[Range]:
+        yield from ()

@@ -55,7 +55,9 @@ def equipped(spec: GuestSpec, steps: Iterable[Step]) -> GuestSpec:
                 qemu_arguments=[*spec.qemu_arguments, *service.qemu_arguments],
             )
         if step.channel == "swap":
-            spec = replace(spec, disks=[step.stamps * stamp.SIZE // MIB * MIB + _SPARE_SWAP, *spec.disks])
+            spec = replace(
+                spec, disks=[step.stamps * stamp.SIZE // MIB * MIB + _SPARE_SWAP, *spec.disks]
+            )
     return spec
 
 

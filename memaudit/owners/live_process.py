@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
@@ -21,7 +20,6 @@ class ProcessOwners(RangedOwners):
         super().__init__()
         self._source = source
         self._pid = source.pid or 0
-        self._stack_pointers = list(_stack_pointers(self._pid))
 
     def holdings(self, starts: Addresses, ends: Addresses) -> RangedOwners:
         """Only the mappings that have hits are looked into."""
@@ -36,7 +34,9 @@ class ProcessOwners(RangedOwners):
 
     def _divide(self, mapping: Mapping) -> Iterator[tuple[Range, Owner]]:
         path, released = mapping.path or None, None
-        pointers = [each for each in self._stack_pointers if mapping.start <= each < mapping.end]
+        pointers = [
+            each for each in self._source.stack_pointers if mapping.start <= each < mapping.end
+        ]
         with suppress(UnreadableError):
             if pointers and (path is None or path == "[stack]"):
                 path, released = "[stack]", [Range(mapping.start, min(pointers))]
@@ -51,10 +51,3 @@ class ProcessOwners(RangedOwners):
             for part in parts:
                 name = self._source.process_name
                 yield part, process_owner(name, self._pid, part.start, path, allocated)
-
-
-def _stack_pointers(pid: int) -> Iterator[int]:
-    """Of the threads that are stopped or asleep. A running thread's is not known."""
-    for thread in Path(f"/proc/{pid}/task").glob("*"):
-        with suppress(OSError, IndexError):
-            yield int((thread / "syscall").read_text().split()[-2], 16)

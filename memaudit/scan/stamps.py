@@ -50,6 +50,7 @@ class StampMatcher:
 
     def __init__(self, *, runs: Sequence[str] = (), trace: bool = False) -> None:
         self._runs = runs
+        self.ignored_runs: set[str] = set()
         self._trace = trace
 
     def match(self, window: Window, tally: Tally) -> None:
@@ -108,7 +109,8 @@ class StampMatcher:
             first, count = firsts[chosen], counts[chosen]
             _add_serials(tally.serials[key], stamp.serials(label[first]), count)
             run, channel = stamp.Series.from_key(key)
-            if channel == stamp.CONTROL or (self._runs and run not in self._runs):
+            unwanted = run in self.ignored_runs or (self._runs and run not in self._runs)
+            if unwanted or channel == stamp.CONTROL:
                 continue
             starts = anchors[first]
             joined, _ = _runs(starts[1:] != starts[:-1] + count[:-1] * size)

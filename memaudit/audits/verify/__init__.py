@@ -1,0 +1,1 @@
+"""Run a command, hand it a canary, and see what it leaves behind."""

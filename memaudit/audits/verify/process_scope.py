@@ -1,0 +1,80 @@
+"""What a command and its children hold as they end. Needs no root."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from memaudit import stamp
+from memaudit.audits.control import Control
+from memaudit.audits.needles import Query
+from memaudit.audits.scan import Audit
+from memaudit.audits.verify.canary import ByShowing
+from memaudit.audits.verify.session import Request, Session
+from memaudit.audits.verify.tracer import Process, Tracer
+from memaudit.capture.machine import local_origin
+from memaudit.capture.process import ProcessSource
+from memaudit.errors import MemauditError
+from memaudit.images.source import EmptySource
+from memaudit.ranges import Range, merge
+from memaudit.result import Result
+
+# Below the stack pointer, this much may still be in use.
+_RED_ZONE = 128
+
+
+def verify_process(query: Query, request: Request) -> Result:
+    audit = Audit(query, live=True)
+    conclusion = audit.begin()
+
+    def inspect(process: Process) -> None:
+        try:
+            source = ProcessSource(process.pid, process.files)
+        except MemauditError as error:
+            conclusion.doubts.append(f"{process.name} escaped inspection: {error}")
+            return
+        source.stack_pointers = list(process.stack_pointers.values())
+        control = Control()
+        with source:
+            with _planted(control, source):
+                reading = audit.read(source)
+            conclusion.add(reading)
+        conclusion.doubts += control.doubts(reading)
+
+    if isinstance(request.delivery, ByShowing):
+        request.delivery.show()
+    tracer = Tracer(inspect)
+    session = Session(request, tracer.inspect_all, tracer)
+    command = session.run()
+    conclusion.doubts += session.doubts + tracer.doubts
+    scope = f"the memory of {command.program} and its children (process scope)"
+    if not conclusion.sources:
+        conclusion.add(audit.read(EmptySource(local_origin(command.program, "process"), scope)))
+    return conclusion.result(scope, command)
+
+
+@contextmanager
+def _planted(control: Control, source: ProcessSource) -> Iterator[None]:
+    """In zeros at the far end of its stack, where it overwrites nothing and is soon gone."""
+    address = _blank_spot(source)
+    if address is None:
+        yield
+        return
+    marker = bytearray(stamp.SIZE)
+    stamp.fill(marker, control.series)
+    source.ranges = merge([*source.ranges, Range(address, address + stamp.SIZE)])
+    with suppress(OSError):
+        os.pwrite(source.files.memory, marker, address)
+    yield
+    with suppress(OSError):
+        os.pwrite(source.files.memory, bytes(stamp.SIZE), address)
+
+
+def _blank_spot(source: ProcessSource) -> int | None:
+    for stack in (each for each in source.mappings if each.path == "[stack]"):
+        pointers = (each for each in source.stack_pointers if stack.start <= each < stack.end)
+        dead_end = min(pointers, default=stack.end) - _RED_ZONE
+        with suppress(MemauditError):
+            for address in range(stack.start, dead_end - stamp.SIZE, stamp.SIZE):
+                if not any(source.read(address, stamp.SIZE)):
+                    return address
+    return None

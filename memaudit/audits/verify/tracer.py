@@ -1,0 +1,129 @@
+"""Follow a command and all that it starts, and hold each process while its memory is read."""
+
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from memaudit.audits.invoker import process_status
+from memaudit.audits.verify import ptrace
+from memaudit.audits.verify.family import describe
+from memaudit.audits.verify.handoff import handoff_doubt
+from memaudit.capture.process import ProcessFiles
+from memaudit.errors import MemauditError
+
+_JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_SOCKADDR_LIMIT = 128
+_PATH_LIMIT = 4096
+
+
+@dataclass
+class Process:
+    pid: int
+    name: str
+    files: ProcessFiles | None = None
+    """Opened at once: a program that guards its secrets soon forbids that."""
+    stack_pointers: dict[int, int] = field(default_factory=dict)
+    """By thread, as of its last stop."""
+    has_own_program: bool = False
+    """Until it executes one, a child holds only what its parent does."""
+    inspected: bool = False
+
+    def open(self) -> None:
+        self.close()
+        self.name = describe(self.pid)
+        with suppress(MemauditError):
+            self.files = ProcessFiles(self.pid, "r+b")
+
+    def close(self) -> None:
+        if self.files:
+            self.files.close()
+        self.files = None
+
+    def read(self, address: int, size: int) -> bytes:
+        with suppress(OSError, OverflowError):
+            return os.pread(self.files.memory, size, address) if self.files else b""
+        return b""
+
+
+class Tracer:
+    def __init__(self, inspect: Callable[[Process], None]) -> None:
+        self._inspect = inspect
+        self._processes: dict[int, Process] = {}
+        self._by_thread: dict[int, Process] = {}
+        self._leaving_alone: set[int] = set()
+        self._watching = True
+        self.doubts: list[str] = []
+
+    def attach(self, pid: int) -> None:
+        ptrace.seize(pid)
+
+    def on_event(self, tid: int, status: int) -> None:
+        if not os.WIFSTOPPED(status):
+            self._on_gone(tid)
+            return
+        stop_signal, event = os.WSTOPSIG(status), status >> 16
+        if event == ptrace.EVENT_STOP and stop_signal in _JOB_CONTROL:
+            ptrace.stay_stopped(tid)
+            return
+        if self._watching:
+            self._on_stop(tid, event)
+        is_signal = not event and stop_signal != ptrace.SYSCALL_STOP
+        ptrace.resume(tid, stop_signal if is_signal else 0, watch_calls=self._watching)
+
+    def inspect_all(self) -> None:
+        """Now, and never again. Those that run are held at their next system call."""
+        if self._watching:
+            for process in self._processes.values():
+                self._inspect_once(process)
+        self._watching = False
+
+    def _on_stop(self, tid: int, event: int) -> None:
+        if (stop := ptrace.look(tid)) is None or (process := self._process_of(tid)) is None:
+            return
+        process.stack_pointers[tid] = stop.stack_pointer
+        if event == ptrace.EVENT_EXEC:
+            process.open()
+            process.stack_pointers = {tid: stop.stack_pointer}
+            process.has_own_program, process.inspected = True, False
+        elif event == ptrace.EVENT_EXIT:
+            if tid not in self._leaving_alone or len(process.stack_pointers) == 1:
+                self._inspect_once(process)
+            del process.stack_pointers[tid]
+        elif stop.call == "exit":
+            self._leaving_alone.add(tid)
+        elif stop.call == "execve" and process.has_own_program:
+            path = process.read(stop.arguments[0], _PATH_LIMIT).partition(b"\0")[0]
+            # A search along PATH tries many names, and only the last discards this memory.
+            if os.access(Path(f"/proc/{tid}/cwd", os.fsdecode(path)), os.X_OK):
+                self._inspect(process)
+        elif stop.call == "connect":
+            address = process.read(stop.arguments[1], min(stop.arguments[2], _SOCKADDR_LIMIT))
+            self.doubts += filter(None, [handoff_doubt(process.pid, address, self._processes)])
+
+    def _process_of(self, tid: int) -> Process | None:
+        if tid not in self._by_thread:
+            try:
+                pid = int(process_status(tid)["Tgid"])
+            except OSError:
+                return None
+            if pid not in self._processes:
+                self._processes[pid] = Process(pid, describe(pid))
+                self._processes[pid].open()
+            self._by_thread[tid] = self._processes[pid]
+        return self._by_thread[tid]
+
+    def _inspect_once(self, process: Process) -> None:
+        if not process.inspected:
+            process.inspected = True
+            self._inspect(process)
+
+    def _on_gone(self, tid: int) -> None:
+        self._by_thread.pop(tid, None)
+        self._leaving_alone.discard(tid)
+        if process := self._processes.pop(tid, None):
+            process.close()
+            if self._watching and not process.inspected:
+                self.doubts.append(f"{process.name} ended before it could be inspected")

@@ -1,0 +1,124 @@
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.builders import needle, result_of
+from tests.conftest import COMMAND
+
+DELIVERIES = [("stdin", "stdin"), ("tty", "tty"), ("arg", "arg={canary}"), ("env:KEY", "env"), ("file:key", "file=key")]
+
+
+@pytest.fixture
+def verify(memaudit, vault, tmp_path):
+    def run(*habits, canary="stdin", options=(), program=vault, **process_options):
+        command = ["verify", "--scope", "process", "--json", "--canary", canary, *options]
+        return memaudit(*command, "--", program, *habits, cwd=tmp_path, **process_options)
+
+    return run
+
+
+@pytest.mark.parametrize(("canary", "source"), DELIVERIES)
+def test_tells_a_leaky_program_from_a_tidy_one(verify, tmp_path, canary, source):
+    leaky = result_of(verify(source, canary=canary), 1)
+    assert needle(leaky, "canary")["copies"] == 1
+    tidy = result_of(verify(source, "wipe", canary=canary), 0)
+    assert tidy["command"]["exit_status"] == 7
+    assert "process scope" in tidy["coverage"]["scope"]
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("canary", ["stdin", "tty", "file:key"])
+def test_a_canary_that_was_never_read_proves_nothing(verify, canary):
+    assert "never read" in result_of(verify("none", canary=canary), 3)["doubts"][0]
+
+
+@pytest.mark.parametrize(
+    ("habit", "place", "whole"),
+    [
+        ("heap", "heap", True),
+        ("free", "freed heap", False),
+        ("free-large", "freed heap", False),
+        ("thread", "freed heap", False),
+        ("stack", "dead stack", True),
+    ],
+)
+def test_names_the_place(verify, habit, place, whole):
+    (finding,) = result_of(verify("stdin", habit, "wipe"), 1)["findings"]
+    assert re.fullmatch(rf"vault \(pid \d+\) {place}", finding["owner"]["label"])
+    assert (finding["whole"], finding["owner"]["allocated"]) == (whole, habit == "heap")
+
+
+@pytest.mark.parametrize("habits", [("child", "wipe"), ("crash",), ("exec",)])
+def test_sees_memory_however_it_is_given_up(verify, habits):
+    assert needle(result_of(verify("stdin", *habits), 1), "canary")["copies"] == 1
+
+
+@pytest.mark.slow
+def test_a_daemon_escapes(verify):
+    (doubt,) = result_of(verify("stdin", "daemon", "wipe"), 3)["doubts"]
+    os.kill(int(re.search(r"pid (\d+)\) is still running", doubt)[1]), signal.SIGKILL)
+
+
+def test_handing_off_to_a_running_program_escapes(verify, tmp_path):
+    result_of(verify("stdin", "send=running.sock", "wipe"), 0)
+    with socket.socket(socket.AF_UNIX) as running:
+        running.bind(str(tmp_path / "running.sock"))
+        running.listen()
+        assert "running.sock" in result_of(verify("stdin", "send=running.sock", "wipe"), 3)["doubts"][0]
+
+
+def test_looks_when_a_line_appears(verify):
+    when = ["--when", "vault locked"]
+    early = verify("stdin", "say", "wipe", options=when)
+    assert result_of(early, 1)["command"]["exit_status"] == 7
+    assert early.stderr == "vault locked\n"
+    result_of(verify("stdin", "wipe", "say", options=when), 0)
+    assert "--when" in result_of(verify("stdin", "wipe", options=when), 3)["doubts"][0]
+
+
+@pytest.mark.slow
+def test_looks_after_a_delay(verify):
+    result_of(verify("stdin", "nap", "wipe", options=["--when", "1s"]), 1)
+
+
+def test_a_typed_canary_is_not_echoed(verify):
+    typed = verify("-c", "input('Key: ')", canary="tty", program=sys.executable)
+    result_of(typed, 1)
+    assert typed.stderr.strip() == "Key: " + "*" * 48
+
+
+def test_a_shown_canary_is_pasted_and_signals_reach_the_command(vault):
+    command = [COMMAND, "verify", "--scope", "process", "--canary", "show", "--"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    script = "read key; echo got it; read never"
+    with subprocess.Popen([*command, "sh", "-c", script], text=True, **pipes) as session:
+        canary = [session.stderr.readline() for _ in range(3)][-1].strip()
+        print(canary, file=session.stdin, flush=True)
+        assert session.stdout.readline() == "got it\n"
+        session.terminate()
+        report = session.stdout.read()
+    assert len(canary) >= 32
+    assert session.returncode == 1
+    assert "sh exited with status 143" in report
+    assert canary[:8] not in report
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--canary stdin",
+        "--canary carrier-pigeon -- true",
+        "--canary arg -- true",
+        "--canary file:. -- true",
+        "--canary stdin -- ./no-such-program",
+    ],
+)
+def test_bad_input_gets_one_line_and_exit_2(memaudit, arguments):
+    refused = memaudit("verify", "--scope", "process", *arguments.split())
+    assert (refused.returncode, refused.stdout, refused.stderr.count("\n")) == (2, "", 1)
+    assert "internal error" not in refused.stderr

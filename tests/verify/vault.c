@@ -1,0 +1,88 @@
+/* Handles one secret, tidily or not:  vault SOURCE HABIT...
+ * SOURCE is stdin, tty, none, env, arg=SECRET or file=PATH. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <termios.h>
+#include <unistd.h>
+
+static char secret[128];
+
+/* Byte by byte, so that no vector register is left holding it. */
+static void copy(volatile char *to, const volatile char *from) {
+    while ((*to++ = *from++)) {}
+}
+
+static void take(char *source) {
+    if (!strcmp(source, "stdin")) {
+        read(0, secret, sizeof secret - 1);
+    } else if (!strcmp(source, "tty")) {
+        int terminal = open("/dev/tty", O_RDWR);
+        struct termios hidden;
+        write(terminal, "Password: ", 10);
+        tcgetattr(terminal, &hidden);
+        hidden.c_lflag &= ~ECHO;
+        tcsetattr(terminal, TCSAFLUSH, &hidden);
+        read(terminal, secret, sizeof secret - 1);
+    } else if (!strncmp(source, "file=", 5)) {
+        read(open(source + 5, O_RDONLY), secret, sizeof secret - 1);
+    } else if (strcmp(source, "none")) {
+        char *given = source[0] == 'e' ? getenv("KEY") : source + 4;
+        copy(secret, given);
+        for (volatile char *each = given; *each; each++) *each = 0;
+    }
+}
+
+static char *on_heap(size_t size) {
+    char *chunk = malloc(size);
+    copy(chunk, secret);
+    malloc(1);
+    return chunk;
+}
+
+static void *on_thread_heap(void *unused) {
+    free(on_heap(2000));
+    return unused;
+}
+
+static void on_stack(void) {
+    char frame[32768];
+    copy(frame, secret);
+}
+
+static void send_to(const char *path) {
+    struct sockaddr_un address = {AF_UNIX};
+    int connection = socket(AF_UNIX, SOCK_STREAM, 0);
+    strcpy(address.sun_path, path);
+    connect(connection, (struct sockaddr *)&address, sizeof address);
+    write(connection, secret, sizeof secret);
+}
+
+int main(int count, char **arguments) {
+    take(arguments[1]);
+    for (char **habit = arguments + 2; *habit; habit++) {
+        pthread_t thread;
+        if (!strcmp(*habit, "heap")) on_heap(100);
+        if (!strcmp(*habit, "free")) free(on_heap(100));
+        if (!strcmp(*habit, "free-large")) free(on_heap(2000));
+        if (!strcmp(*habit, "stack")) on_stack();
+        if (!strcmp(*habit, "thread")) pthread_create(&thread, 0, on_thread_heap, 0), pthread_join(thread, 0);
+        if (!strcmp(*habit, "guard")) prctl(PR_SET_DUMPABLE, 0);
+        if (!strcmp(*habit, "child") && !fork()) _exit(0);
+        if (!strcmp(*habit, "daemon") && !fork()) setsid(), close(1), close(2), explicit_bzero(secret, sizeof secret), sleep(20), _exit(0);
+        if (!strncmp(*habit, "send=", 5)) send_to(*habit + 5);
+        if (!strcmp(*habit, "say")) puts("vault locked");
+        if (!strcmp(*habit, "nap")) sleep(2);
+        if (!strcmp(*habit, "wipe")) explicit_bzero(secret, sizeof secret);
+        if (!strcmp(*habit, "crash")) raise(SIGKILL);
+        if (!strcmp(*habit, "exec")) execlp("true", "true", NULL);
+    }
+    return 7;
+}
