@@ -64,7 +64,9 @@ def _gist(document):
 
 def result_of(process, status):
     """Of a command that ran here or in a guest."""
-    assert getattr(process, "returncode", getattr(process, "status", None)) == status, process.stderr or _gist(process.stdout)
+    assert getattr(process, "returncode", getattr(process, "status", None)) == status, (
+        process.stderr or _gist(process.stdout)
+    )
     return json.loads(process.stdout)
 
 

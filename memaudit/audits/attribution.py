@@ -18,8 +18,8 @@ from memaudit.result import (
     Owner,
     OwnerTotal,
 )
-from memaudit.scan.arrays import expand_runs
-from memaudit.scan.tally import FIRST_SECRET, FORMS, Hits
+from memaudit.scanner.arrays import expand_runs
+from memaudit.scanner.tally import FIRST_SECRET, FORMS, Hits
 
 _MAP_CELLS = 512
 # Stamps in a display buffer lie a padding byte or a pixel apart.

@@ -17,7 +17,7 @@ from memaudit.owners.holdings import OwnerFinder
 from memaudit.owners.ranged import RangedOwners
 from memaudit.ranges import Gap, merge_gaps, total_size
 from memaudit.result import UNKNOWN_OWNER, Command, Coverage, Finding, Result, Tracer, decide
-from memaudit.scan.tally import FORMS, Hits, Tally
+from memaudit.scanner.tally import FORMS, Hits, Tally
 from memaudit.units import format_size
 
 

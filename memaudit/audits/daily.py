@@ -19,7 +19,7 @@ from memaudit.history.known import known_in
 from memaudit.history.trim import trim
 from memaudit.render.saving import save
 from memaudit.result import Result, decide
-from memaudit.scan.secrets.reading import Secrets
+from memaudit.scanner.secrets.reading import Secrets
 from memaudit.units import parse_size
 
 

@@ -11,8 +11,8 @@ from memaudit.errors import UnreadableError
 from memaudit.images.source import Source
 from memaudit.ranges import Range, subtract
 from memaudit.result import Finding, Result
-from memaudit.scan.tally import Tally
-from memaudit.scan.window import Matcher, Window
+from memaudit.scanner.tally import Tally
+from memaudit.scanner.window import Matcher, Window
 
 _ROW = 16
 _CONTEXT = 32

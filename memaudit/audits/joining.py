@@ -10,8 +10,8 @@ from memaudit.errors import UnreadableError
 from memaudit.images.source import Source
 from memaudit.owners.holdings import OwnerFinder
 from memaudit.ranges import PAGE_SIZE, Range
-from memaudit.scan.secrets.patterns import Patterns
-from memaudit.scan.tally import FIRST_SECRET, HIT, EdgePiece, Hits
+from memaudit.scanner.secrets.patterns import Patterns
+from memaudit.scanner.tally import FIRST_SECRET, HIT, EdgePiece, Hits
 
 _BYTES_AT_ONCE = 4
 

@@ -16,7 +16,7 @@ from memaudit.images.source import Source
 from memaudit.progress import Progress, silent
 from memaudit.ranges import PAGE_SIZE, Range
 from memaudit.result import Result
-from memaudit.scan.tally import FIRST_RULE
+from memaudit.scanner.tally import FIRST_RULE
 
 
 class LiveAudit(ExitStack):

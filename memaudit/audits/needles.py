@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from memaudit import runs
 from memaudit.audits.attribution import Attribution
 from memaudit.result import Needle, NeedleKind
-from memaudit.scan.stamps import StampMatcher
-from memaudit.scan.tally import FIRST_RULE, FIRST_SECRET, Tally
-from memaudit.scan.window import Matcher
+from memaudit.scanner.stamps import StampMatcher
+from memaudit.scanner.tally import FIRST_RULE, FIRST_SECRET, Tally
+from memaudit.scanner.window import Matcher
 from memaudit.stamp import Series
 
 if TYPE_CHECKING:
-    from memaudit.scan.secrets.matcher import SecretMatcher
-    from memaudit.scan.secrets.reading import Secrets
+    from memaudit.scanner.secrets.matcher import SecretMatcher
+    from memaudit.scanner.secrets.reading import Secrets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,14 +45,14 @@ class Needles:
         self.matchers: list[Matcher] = [self.stamps]
         self._named: dict[int, tuple[str, NeedleKind]] = {}
         if query.secrets and query.secrets.items:
-            from memaudit.scan.secrets import matcher
+            from memaudit.scanner.secrets import matcher
 
             self.secrets = matcher.SecretMatcher(query.secrets)
             self.matchers.append(self.secrets)
             for number, secret in enumerate(query.secrets.items, FIRST_SECRET):
                 self._named[number] = secret.name, "secret"
         if query.rules:
-            from memaudit.scan.rules import RuleMatcher
+            from memaudit.scanner.rules import RuleMatcher
 
             rules = RuleMatcher(query.rules)
             self.matchers.append(rules)

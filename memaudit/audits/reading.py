@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from memaudit.images.source import Source
 from memaudit.kernel.notes import find_note_pages
 from memaudit.progress import Progress
-from memaudit.scan.engine import Scanner
-from memaudit.scan.store import HitStore
-from memaudit.scan.tally import Tally
-from memaudit.scan.window import Window
+from memaudit.scanner.engine import Scanner
+from memaudit.scanner.store import HitStore
+from memaudit.scanner.tally import Tally
+from memaudit.scanner.window import Window
 
 
 class NoteMatcher:

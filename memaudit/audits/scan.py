@@ -8,7 +8,7 @@ from memaudit.audits.reading import NoteMatcher, Reading, read_source
 from memaudit.images.source import Source
 from memaudit.progress import Progress, silent
 from memaudit.result import Result
-from memaudit.scan.engine import Scanner
+from memaudit.scanner.engine import Scanner
 
 
 class Audit:

@@ -12,7 +12,7 @@ from memaudit.errors import MemauditError
 
 if TYPE_CHECKING:
     from memaudit.result import Result
-    from memaudit.scan.secrets.reading import Secrets
+    from memaudit.scanner.secrets.reading import Secrets
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -45,7 +45,7 @@ def scan_options(command: F) -> F:
 
 def read_secrets(files: Sequence[Path]) -> "Secrets":
     """They are wiped when the command ends."""
-    from memaudit.scan.secrets.reading import Secrets
+    from memaudit.scanner.secrets.reading import Secrets
 
     secrets = click.get_current_context().with_resource(Secrets())
     for file in files:

@@ -5,7 +5,7 @@ import pytest
 from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
 from memaudit.errors import MemauditError
-from memaudit.scan.rules import RuleMatcher
+from memaudit.scanner.rules import RuleMatcher
 from memaudit.state import data_folder
 
 RULES = data_folder("rules")

@@ -8,7 +8,7 @@ import pytest
 from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
 from memaudit.errors import MemauditError
-from memaudit.scan.secrets.reading import Secrets
+from memaudit.scanner.secrets.reading import Secrets
 
 SECRET = "correct/Horse+battery staple?9Zé€~~~>"
 RAW = SECRET.encode()

@@ -9,7 +9,7 @@ import pytest
 from memaudit import stamp
 from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
-from memaudit.scan import engine
+from memaudit.scanner import engine
 from tests import builders
 
 MIB = 1 << 20

@@ -10,7 +10,13 @@ import pytest
 from tests.builders import needle, result_of
 from tests.conftest import COMMAND
 
-DELIVERIES = [("stdin", "stdin"), ("tty", "tty"), ("arg", "arg={canary}"), ("env:KEY", "env"), ("file:key", "file=key")]
+DELIVERIES = [
+    ("stdin", "stdin"),
+    ("tty", "tty"),
+    ("arg", "arg={canary}"),
+    ("env:KEY", "env"),
+    ("file:key", "file=key"),
+]
 
 
 @pytest.fixture
@@ -69,7 +75,10 @@ def test_handing_off_to_a_running_program_escapes(verify, tmp_path):
     with socket.socket(socket.AF_UNIX) as running:
         running.bind(str(tmp_path / "running.sock"))
         running.listen()
-        assert "running.sock" in result_of(verify("stdin", "send=running.sock", "wipe"), 3)["doubts"][0]
+        assert (
+            "running.sock"
+            in result_of(verify("stdin", "send=running.sock", "wipe"), 3)["doubts"][0]
+        )
 
 
 def test_looks_when_a_line_appears(verify):

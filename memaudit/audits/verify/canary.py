@@ -14,7 +14,7 @@ from memaudit.audits.verify.launch import Launch, Text
 from memaudit.buffer import LockedBuffer, libc
 from memaudit.errors import MemauditError
 from memaudit.files import write_all
-from memaudit.scan.secrets.reading import Secrets
+from memaudit.scanner.secrets.reading import Secrets
 
 # Freeing a large chunk overwrites its first 32 bytes; a fragment must be left after that.
 LENGTH = 48
@@ -31,7 +31,7 @@ def make_canary(secrets: Secrets) -> memoryview:
         while (byte := os.urandom(1)[0]) >= _UNBIASED:
             pass
         canary[index] = _ALPHABET[byte % len(_ALPHABET)]
-    secrets.add(canary, is_text=True, name="canary")
+    secrets.add(canary, name="canary")
     return canary
 
 

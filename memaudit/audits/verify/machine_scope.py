@@ -14,7 +14,7 @@ from memaudit.buffer import libc
 from memaudit.progress import Progress
 from memaudit.ranges import Range
 from memaudit.result import Finding, Result
-from memaudit.scan.tally import Hits
+from memaudit.scanner.tally import Hits
 from memaudit.stamp import Series
 
 _MCL_CURRENT, _MCL_ONFAULT = 1, 4

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
-from memaudit.scan.secrets.reading import Secret, characters
+from memaudit.scanner.secrets.reading import Secret, characters
 
 FRAGMENT = 12
 """The fewest bytes of a secret that count as a fragment."""

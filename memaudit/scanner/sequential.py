@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from memaudit.buffer import LockedBuffer
 from memaudit.images.source import Source
 from memaudit.ranges import PAGE_SIZE
-from memaudit.scan.window import Window
+from memaudit.scanner.window import Window
 
 
 class PassBuffer:

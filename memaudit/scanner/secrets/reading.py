@@ -44,7 +44,7 @@ class Secrets(ExitStack):
         super().__init__()
         self.items: list[Secret] = []
 
-    def add(self, value: memoryview, *, is_text: bool, name: str | None = None) -> None:
+    def add(self, value: memoryview, name: str | None = None) -> None:
         """`value` must lie in a buffer from `allocate`."""
         name = name or f"secret-{len(self.items) + 1}"
         if len(value) < SHORTEST or len(set(value)) < _FEWEST_DIFFERENT_BYTES:
@@ -54,7 +54,7 @@ class Secrets(ExitStack):
             )
         if len(value) > LONGEST:
             raise MemauditError(f"{name} is over {format_size(LONGEST)}: give a part of it")
-        self.items.append(Secret(name, value, is_text))
+        self.items.append(Secret(name, value, _is_text(value)))
 
     def allocate(self, size: int) -> memoryview:
         return self.enter_context(LockedBuffer(size)).view
@@ -66,7 +66,7 @@ class Secrets(ExitStack):
             for part in parts:
                 buffer[size : size + len(part)] = part
                 size += len(part)
-            self.add(buffer[:size], is_text=_is_text(buffer[:size]))
+            self.add(buffer[:size])
         return self
 
     def read_file(self, path: Path) -> Self:
@@ -93,10 +93,8 @@ class Secrets(ExitStack):
         before = len(self.items)
         for match in _LINE.finditer(text, len(BOM_UTF8) if bytes(text[:3]) == BOM_UTF8 else 0):
             line = text[match.start() : match.end()]
-            if prefix := _HEX_KEY.match(line):
-                self.add(self._decode_hex(line, prefix.end()), is_text=False)
-            else:
-                self.add(line, is_text=True)
+            prefix = _HEX_KEY.match(line)
+            self.add(self._decode_hex(line, prefix.end()) if prefix else line)
         if len(self.items) == before:
             raise MemauditError("it holds no secret: write one on each line")
 

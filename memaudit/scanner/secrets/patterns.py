@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memaudit.scan.arrays import Bytes, Positions, expand_runs, words_at_every_byte
-from memaudit.scan.secrets.forms import forms
-from memaudit.scan.secrets.reading import Secret, Secrets
-from memaudit.scan.tally import FORMS
+from memaudit.scanner.arrays import Bytes, Positions, expand_runs, words_at_every_byte
+from memaudit.scanner.secrets.forms import forms
+from memaudit.scanner.secrets.reading import Secret, Secrets
+from memaudit.scanner.tally import FORMS
 from memaudit.stamp import Words
 from memaudit.units import MIB
 

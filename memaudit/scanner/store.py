@@ -6,7 +6,7 @@ from tempfile import SpooledTemporaryFile
 import numpy as np
 from numpy.typing import NDArray
 
-from memaudit.scan.tally import HIT, Hits
+from memaudit.scanner.tally import HIT, Hits
 from memaudit.units import MIB
 
 _BATCH = 8 * MIB // HIT.itemsize * HIT.itemsize

@@ -9,8 +9,8 @@ import yara_x
 from memaudit.buffer import LockedBytes, OwnFile
 from memaudit.errors import MemauditError
 from memaudit.files import read_text
-from memaudit.scan.tally import FIRST_RULE, FORMS, Tally, make_hits
-from memaudit.scan.window import Window
+from memaudit.scanner.tally import FIRST_RULE, FORMS, Tally, make_hits
+from memaudit.scanner.window import Window
 from memaudit.state import data_folder
 from memaudit.units import KIB, MIB
 

@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-from multiprocessing import get_context
+from multiprocessing import current_process, get_context
 
 from memaudit.buffer import libc
 from memaudit.ranges import Range
-from memaudit.scan.tally import Tally
+from memaudit.scanner.tally import Tally
 
 ScanPart = Callable[[Range], Tally]
 
@@ -24,6 +24,10 @@ def scan_parts(parts: list[Range], fast: ScanPart, careful: ScanPart, jobs: int)
     `fast` may map the file, and so dies of SIGBUS if the file shrinks. `careful` then takes
     over in this process, and reports what is gone.
     """
+    if current_process().daemon:
+        # Python lets such a process have no children.
+        yield from map(careful, parts)
+        return
     done = 0
     pool = ProcessPoolExecutor(jobs, get_context("fork"), _start_worker, (fast,))
     try:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from memaudit.ranges import PAGE_SIZE
-from memaudit.scan.arrays import Bytes, Positions, words_at_every_byte
-from memaudit.scan.secrets.forms import FRAGMENT
-from memaudit.scan.secrets.patterns import GramFilter, GramIndex, Patterns
-from memaudit.scan.secrets.reading import Secrets
-from memaudit.scan.tally import FIRST_SECRET, EdgePiece, Tally, make_hits
-from memaudit.scan.window import Window
+from memaudit.scanner.arrays import Bytes, Positions, words_at_every_byte
+from memaudit.scanner.secrets.forms import FRAGMENT
+from memaudit.scanner.secrets.patterns import GramFilter, GramIndex, Patterns
+from memaudit.scanner.secrets.reading import Secrets
+from memaudit.scanner.tally import FIRST_SECRET, EdgePiece, Tally, make_hits
+from memaudit.scanner.window import Window
 
 _SAMPLE_WIDTH = 5
 _WORDS_AT_ONCE = 16384

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from memaudit.scan.tally import Tally
+from memaudit.scanner.tally import Tally
 
 
 class Window(NamedTuple):

@@ -10,9 +10,9 @@ import numpy as np
 from memaudit.errors import UnreadableError
 from memaudit.images.source import SeekableSource, Source
 from memaudit.ranges import Gap, Range, total_size
-from memaudit.scan.sequential import PassBuffer
-from memaudit.scan.tally import Tally
-from memaudit.scan.window import Matcher, Window
+from memaudit.scanner.sequential import PassBuffer
+from memaudit.scanner.tally import Tally
+from memaudit.scanner.window import Matcher, Window
 from memaudit.units import KIB, MIB
 
 _PART_SIZE = 64 * MIB
@@ -49,7 +49,7 @@ class Scanner:
             and not source.live
             and total_size(source.ranges) >= _WORTH_FORKING
         ):
-            from memaudit.scan.parallel import scan_parts
+            from memaudit.scanner.parallel import scan_parts
 
             jobs = len(os.sched_getaffinity(0))
             size = min(_PART_SIZE, max(total_size(source.ranges) // (4 * jobs) // MIB, 4) * MIB)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from pyroaring import BitMap64
 
 from memaudit import stamp
-from memaudit.scan.arrays import Bytes, Positions, expand_runs, words_at_every_byte
-from memaudit.scan.tally import FORMS, TRACER, TRACERS_PER_NEEDLE, Tally, make_hits
-from memaudit.scan.window import Window
+from memaudit.scanner.arrays import Bytes, Positions, expand_runs, words_at_every_byte
+from memaudit.scanner.tally import FORMS, TRACER, TRACERS_PER_NEEDLE, Tally, make_hits
+from memaudit.scanner.window import Window
 from memaudit.stamp import Words
 from memaudit.units import KIB
 

@@ -1,0 +1,39 @@
+import subprocess
+
+import pytest
+
+import memaudit
+from tests import builders
+
+SECRET = "Zq3kP0vN8xWb1LmT"
+
+
+def test_scan_gives_the_result_object(tmp_path):
+    image = tmp_path / "image"
+    image.write_bytes(builders.stamps(5) + SECRET.encode("utf-16le") + b"\xff\xfe\xfd12345678")
+    result = memaudit.scan(image, secrets=[SECRET, b"\xff\xfe\xfd12345678"])
+    assert isinstance(result, memaudit.Result)
+    assert [needle.copies for needle in result.needles] == [5, 1, 1]
+    with pytest.raises(memaudit.MemauditError, match="too short"):
+        memaudit.scan(image, secrets="short")
+
+
+def test_the_fixture_tells_a_leaky_command_from_a_tidy_one(assert_no_trace, vault, tmp_path):
+    (tmp_path / "key").write_text(SECRET)
+    command = [vault, f"file={tmp_path / 'key'}"]
+    assert assert_no_trace([*command, "wipe"], secrets=SECRET).command.exit_status == 7
+    with pytest.raises(pytest.fail.Exception, match=r"secret-1: 1 in vault") as failure:
+        assert_no_trace(command, secrets=SECRET)
+    assert SECRET not in str(failure.value)
+    with pytest.raises(pytest.fail.Exception, match="inconclusive"):
+        assert_no_trace([vault, "none"], canary="stdin")
+
+
+def test_the_fixture_takes_a_pid(assert_no_trace):
+    with subprocess.Popen(["sleep", "60"], env={"KEY": SECRET}) as holder:
+        try:
+            assert_no_trace(holder.pid, secrets="some-other-Secret")
+            with pytest.raises(pytest.fail.Exception, match="stack"):
+                assert_no_trace(holder.pid, secrets=SECRET)
+        finally:
+            holder.kill()
