@@ -1,0 +1,1 @@
+"""What this machine retains, and the means to clear it."""
