@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from memaudit import runs
 from memaudit.audits.attribution import Attribution
 from memaudit.result import Needle, NeedleKind
+from memaudit.scanner.decayed.matcher import DecayedMatcher
 from memaudit.scanner.stamps import StampMatcher
 from memaudit.scanner.tally import FIRST_RULE, FIRST_SECRET, Tally
 from memaudit.scanner.window import Matcher
@@ -28,6 +29,8 @@ class Query:
     secrets: "Secrets | None" = None
     rules: Sequence[str] = ()
     """Files, folders and packs."""
+    decayed: bool = False
+    """Also recognise stamps whose bits have flipped."""
     owners: bool = True
     vmlinux: Path | None = None
     reveal: bool = False
@@ -44,6 +47,8 @@ class Needles:
         self.secrets: SecretMatcher | None = None
         self.matchers: list[Matcher] = [self.stamps]
         self._named: dict[int, tuple[str, NeedleKind]] = {}
+        if query.decayed:
+            self.matchers.append(DecayedMatcher(query.runs))
         if query.secrets and query.secrets.items:
             from memaudit.scanner.secrets import matcher
 
@@ -85,7 +90,8 @@ class Needles:
 
     def _stamp_needles(self, tally: Tally, attribution: Attribution) -> list[Needle]:
         query = self._query
-        found = [Series.from_key(key) for key in sorted(attribution.copies) if key < FIRST_SECRET]
+        keys = sorted({*attribution.copies, *attribution.fragments})
+        found = [Series.from_key(key) for key in keys if key < FIRST_SECRET]
         needles: dict[Series, Needle] = {}
         for run_id in dict.fromkeys(
             [*(query.runs or query.expected_runs), *(s.run for s in found)]
@@ -98,13 +104,18 @@ class Needles:
         for series in found:
             needle = needles.setdefault(series, _stamp_needle(series))
             needle.copies = attribution.copies[series.key]
+            needle.fragments = attribution.fragments[series.key]
             needle.distinct = len(tally.serials[series.key])
-        for needle in needles.values():
+        for series, needle in needles.items():
+            if query.decayed:
+                _add_decay(needle, series.key, tally)
             if needle.seeded:
                 needle.survived = (needle.distinct or 0) / needle.seeded
         return list(needles.values())
 
     def doubts(self) -> list[str]:
+        if self._query.decayed and not (self._query.runs or runs.all_runs()):
+            return ["no run is recorded here, so nothing says that there were stamps to decay"]
         return [doubt for run_id in self._query.runs for doubt in delivery_doubts(run_id)]
 
 
@@ -117,6 +128,14 @@ def delivery_doubts(run_id: str) -> list[str]:
         for each in run.channels
         if each.proof is None
     ]
+
+
+def _add_decay(needle: Needle, key: int, tally: Tally) -> None:
+    needle.recovered = tally.recovered[key].union_cardinality(tally.serials[key])
+    if tally.bits_compared[key]:
+        needle.bit_error_rate = tally.bits_flipped[key] / tally.bits_compared[key]
+    elif needle.copies:
+        needle.bit_error_rate = 0.0
 
 
 def _stamp_needle(series: Series) -> Needle:

@@ -1,6 +1,6 @@
 """What a pass has found so far. Tallies of separate windows add up."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,8 +27,8 @@ FIRST_SECRET = 1 << 48
 FIRST_RULE = 2 << 48
 
 FORMS = (
-    "plain", "pixels", "pixels-swapped", "packed-pixels-swapped", "utf-8", "utf-16le", "utf-16be",
-    "utf-32le", "utf-32be", "hex", "url", "base64", "bytes", "rule",
+    "plain", "pixels", "pixels-swapped", "packed-pixels-swapped", "decayed", "utf-8", "utf-16le",
+    "utf-16be", "utf-32le", "utf-32be", "hex", "url", "base64", "bytes", "rule",
 )  # fmt: skip
 
 
@@ -65,6 +65,10 @@ class Tally:
     gaps: list[Gap] = field(default_factory=list)
     hits: list[Hits] = field(default_factory=list)
     serials: defaultdict[int, BitMap64] = field(default_factory=lambda: defaultdict(BitMap64))
+    recovered: defaultdict[int, BitMap64] = field(default_factory=lambda: defaultdict(BitMap64))
+    """Serials that were recognised whether or not bits had flipped."""
+    bits_compared: Counter[int] = field(default_factory=Counter)
+    bits_flipped: Counter[int] = field(default_factory=Counter)
     tracers: dict[int, NDArray[np.void]] = field(default_factory=dict)
     note_pages: list[int] = field(default_factory=list)
     edge_pieces: list[EdgePiece] = field(default_factory=list)
@@ -77,6 +81,10 @@ class Tally:
         self.edge_pieces += other.edge_pieces
         for needle, serials in other.serials.items():
             self.serials[needle] |= serials
+        for needle, serials in other.recovered.items():
+            self.recovered[needle] |= serials
+        self.bits_compared.update(other.bits_compared)
+        self.bits_flipped.update(other.bits_flipped)
         for needle, tracers in other.tracers.items():
             self.add_tracers(needle, tracers)
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 @click.option("--qmp", type=PATH, metavar="SOCKET", help="Scan this QEMU guest from outside.")
 @click.option("--domain", metavar="NAME", help="Scan this libvirt domain from outside.")
 @click.option("--run", "run_ids", metavar="ID", multiple=True, help="Count only this run's stamps.")
+@click.option("--decayed", is_flag=True, help="Also recognise stamps whose bits have flipped.")
 @click.option("--no-owners", is_flag=True, help="Count only; do not name who holds each hit.")
 @click.option("--record", is_flag=True, help="Add the result to the history.")
 @click.option("--vmlinux", type=PATH, metavar="FILE", help="Debug information, if there is no BTF.")
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 @scan_options
 def command(
     run_ids: tuple[str, ...],
+    decayed: bool,
     no_owners: bool,
     record: bool,
     vmlinux: Path | None,
@@ -70,6 +72,7 @@ def command(
         expected_runs=[run.run for run in runs.all_runs()] if record or is_this_machine else [],
         secrets=read_secrets(secret_files) if secret_files else None,
         rules=rules,
+        decayed=decayed,
         owners=not no_owners,
         vmlinux=vmlinux,
         reveal=reveal,

@@ -1,0 +1,1 @@
+"""Recognise stamps whose bits have flipped. docs/retention.md derives the limits used here."""
