@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from io import FileIO
 from pathlib import Path
 from typing import Literal
 
@@ -65,7 +66,7 @@ def verify(
     options += [f"--rules={each}" for each in _rule_list(rules)]
     options += [f"--{name}={text}" for name, text in (("canary", canary), ("when", when)) if text]
     # Another process does the work, since it takes over its children and its signals.
-    with open(os.memfd_create("secrets"), "wb", 0) as file:
+    with FileIO(os.memfd_create("secrets"), "w") as file:
         for secret in _secret_list(secrets):
             data = secret.encode() if isinstance(secret, str) else secret
             file.write(f"hex:{data.hex()}\n".encode())

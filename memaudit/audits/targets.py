@@ -26,7 +26,7 @@ def scan_image(
         raise MemauditError(f"no machine is named {machine!r}: use {', '.join(MACHINES)}")
     audit = Audit(query)
     ram = _read_iomem(iomem) if iomem else []
-    with open_image(path, ram=ram, machine=machine, verify=verify) as source:
+    with open_image(path, ram=ram, machine=MACHINES.get(machine or ""), verify=verify) as source:
         return audit.run([source], progress)
 
 

@@ -141,14 +141,6 @@ class StreamImage(Source):
                 self.doubts.append(cause)
             self._extents.append(_present_part(extent, done, self, cause))
         self.ranges = merge(Range(extent.address, extent.end) for extent in self._extents)
-        self._read_to_the_end()
-
-    def _read_to_the_end(self) -> None:
-        """A compressed stream proves that it is whole only with its last bytes."""
-        try:
-            self._contents.read(TO_THE_END, 1)
-        except UnreadableError as error:
-            self.doubts.append(str(error))
 
     def read(self, address: int, size: int) -> bytes:
         if self._map is None:

@@ -1,7 +1,9 @@
 """Images with no header: flat files, LiME's `padded` and `raw`, and a VM's memory file."""
 
+import re
 import struct
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from memaudit.images.contents import Contents
 from memaudit.images.extents import TO_THE_END, Extent, unplaced_rest
@@ -10,16 +12,24 @@ from memaudit.ranges import Range
 from memaudit.units import GIB, MIB
 
 _HIGH_RAM = 4 * GIB
-_E820_RAM = 1
+_FIRMWARE_RESERVE = 16 * MIB
 
-# Where RAM starts, how much of it lies below the PCI hole, and from what size there is a hole.
+
+class Machine(NamedTuple):
+    base: int
+    low_size: int = TO_THE_END
+    """How much RAM lies below the PCI hole."""
+    split_from: int = 0
+    """Less RAM than this is not split."""
+
+
 MACHINES = {
-    "q35": (0, 0x80000000, 0xB0000000),
-    "pc": (0, 0xC0000000, 0xE0000000),
-    "firecracker": (0, 0xC0000000, 0),
-    "firecracker-1.12": (0, 0xD0000000, 0),
-    "arm64-virt": (0x40000000, TO_THE_END, 0),
-    "arm64-firecracker": (0x80000000, TO_THE_END, 0),
+    "q35": Machine(0, 0x80000000, 0xB0000000),
+    "pc": Machine(0, 0xC0000000, 0xE0000000),
+    "firecracker": Machine(0, 0xC0000000),
+    "firecracker-1.12": Machine(0, 0xD0000000),
+    "arm64-virt": Machine(0x40000000),
+    "arm64-firecracker": Machine(0x80000000),
 }
 
 
@@ -37,22 +47,29 @@ def joined_layout(ram: Sequence[Range], contents: Contents, image: Source) -> It
         yield unplaced_rest(offset, image, "the image is longer than the RAM in --iomem")
 
 
-def machine_layout(machine: str, contents: Contents, image: Source) -> Iterator[Extent]:
-    base, low_size, split_from = MACHINES[machine]
+def machine_layout(machine: Machine, contents: Contents, image: Source) -> Iterator[Extent]:
     size = contents.size or contents.random_access().size or 0
-    if size <= low_size or size < split_from:
-        yield Extent(base, TO_THE_END, 0)
+    if size <= machine.low_size or size < machine.split_from:
+        yield Extent(machine.base, TO_THE_END, 0)
     else:
-        yield Extent(base, low_size, 0)
-        yield Extent(_HIGH_RAM, TO_THE_END, low_size)
+        yield Extent(machine.base, machine.low_size, 0)
+        yield Extent(_HIGH_RAM, TO_THE_END, machine.low_size)
 
 
-def recognise_machine(contents: Contents) -> str | None:
-    """The firmware leaves its memory map in the first megabyte, with the size of high RAM."""
-    size = contents.size or 0
-    splits = {name: low for name, (_, low, least) in MACHINES.items() if size > max(low, least - 1)}
-    first_megabyte = contents.read(0, MIB) if splits else b""
-    for name, low_size in splits.items():
-        if struct.pack("<QQI", _HIGH_RAM, size - low_size, _E820_RAM) in first_megabyte:
-            return name
+def recognise_machine(contents: Contents) -> Machine | None:
+    """The firmware leaves its memory map in the first megabyte. It must add up to the file."""
+    if not contents.size:
+        return None
+    first_megabyte = contents.read(0, MIB)
+    low_ends = [MIB + size for size in _ram_sizes(first_megabyte, MIB)]
+    for high_size in _ram_sizes(first_megabyte, _HIGH_RAM):
+        low_size = contents.size - high_size
+        if any(0 <= low_size - end < _FIRMWARE_RESERVE for end in low_ends):
+            return Machine(0, low_size)
     return None
+
+
+def _ram_sizes(memory: bytes, address: int) -> list[int]:
+    """Of the E820 entries for RAM at this address."""
+    entry = re.escape(struct.pack("<Q", address)) + b"(.{8})\x01\0\0\0"
+    return [int.from_bytes(size, "little") for size in re.findall(entry, memory, re.DOTALL)]

@@ -13,7 +13,7 @@ from pathlib import Path
 from memaudit.errors import MemauditError, UnreadableError
 from memaudit.images import compression, elf, flat, lime, signatures, swap
 from memaudit.images.contents import Contents, PlainFile, Stream, Tail
-from memaudit.images.extents import FileImage, Layout, StreamImage
+from memaudit.images.extents import TO_THE_END, FileImage, Layout, StreamImage
 from memaudit.images.sidecar import Sidecar
 from memaudit.images.source import Source
 from memaudit.ranges import Range
@@ -29,9 +29,13 @@ _LIBVIRT_HEADER = struct.Struct("<20xI68x")
 
 
 def open_image(
-    path: Path, *, ram: Sequence[Range] = (), machine: str | None = None, verify: bool = False
+    path: Path,
+    *,
+    ram: Sequence[Range] = (),
+    machine: flat.Machine | None = None,
+    verify: bool = False,
 ) -> Source:
-    """`ram` is that boot's RAM, and `machine` a key of `flat.MACHINES`; either places a file
+    """`ram` is that boot's RAM, and `machine` the VM whose memory this is; either places a file
     that has no header. `verify` checks the file against its sidecar's SHA-256."""
     with ExitStack() as resources:
         file = resources.enter_context(_open_file(path))
@@ -58,7 +62,9 @@ def _open_file(path: Path) -> FileIO:
 
 
 class _Opener:
-    def __init__(self, path: Path, file: FileIO, ram: Sequence[Range], machine: str | None) -> None:
+    def __init__(
+        self, path: Path, file: FileIO, ram: Sequence[Range], machine: flat.Machine | None
+    ) -> None:
         self._path, self._file, self._ram, self._machine = path, file, ram, machine
         status = os.fstat(file.fileno())
         is_regular = stat.S_ISREG(status.st_mode) and status.st_size > 0
@@ -73,7 +79,15 @@ class _Opener:
     def open(self) -> Source:
         source = self._open_inner(self._unwrap())
         source.doubts += self._doubts
+        source.checks.append(self._read_to_the_end)
         return source
+
+    def _read_to_the_end(self, source: Source) -> None:
+        """A compressed stream proves that it is whole only with its last bytes."""
+        try:
+            self._contents.read(TO_THE_END, 1)
+        except UnreadableError as error:
+            source.doubts.append(str(error))
 
     def _unwrap(self) -> bytes:
         """Strip every compression and wrapper, and return the start of what is inside."""

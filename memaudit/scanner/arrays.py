@@ -17,3 +17,8 @@ def expand_runs(firsts: Positions, counts: Positions) -> Positions:
 def words_at_every_byte(data: Bytes) -> NDArray[np.uint64]:
     """A view whose item N is the 8 bytes from N on."""
     return np.ndarray(max(len(data) - 7, 0), "<u8", data, strides=(1,))
+
+
+def is_blank(values: Bytes | NDArray[np.uint64]) -> bool:
+    """Whether all are zero, as much of RAM is. Other memory rarely costs more than a glance."""
+    return not (values[0] or values[-1] or values[len(values) // 2] or values.max())

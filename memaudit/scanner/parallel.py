@@ -1,5 +1,6 @@
 """Scan a seekable source on every core. Processes, because the searches hold Python's lock."""
 
+import faulthandler
 import resource
 import signal
 from collections import deque
@@ -52,6 +53,7 @@ def _start_worker(scan_part: ScanPart) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     # A core dump would write the memory under audit to disk.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.disable()
 
 
 def _run(part: Range) -> Tally:

@@ -9,6 +9,7 @@ import yara_x
 from memaudit.buffer import LockedBytes, OwnFile
 from memaudit.errors import MemauditError
 from memaudit.files import read_text
+from memaudit.scanner.arrays import is_blank
 from memaudit.scanner.tally import FIRST_RULE, FORMS, Tally, make_hits
 from memaudit.scanner.window import Window
 from memaudit.state import data_folder
@@ -69,6 +70,8 @@ class RuleMatcher:
         self._scanner = yara_x.Scanner(rules)
         self._scanner.max_matches_per_pattern(_SLICE + 2 * _REACH)
         self._copy = LockedBytes(_SLICE + 2 * _REACH)
+        with self._copy.holding(memoryview(b"")) as zeros:
+            self._zeros_match = bool(self._scanner.scan(zeros).matching_rules)
 
     def match(self, window: Window, tally: Tally) -> None:
         for start in range(window.start, window.stop, _SLICE):
@@ -81,6 +84,8 @@ class RuleMatcher:
 
     def _match_slice(self, window: Window, tally: Tally) -> None:
         size = len(window.data)
+        if not self._zeros_match and is_blank(np.frombuffer(window.data, np.uint8)):
+            return
         with self._copy.holding(window.data) as data:
             try:
                 rules = self._scanner.scan(data).matching_rules

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memaudit.ranges import PAGE_SIZE
-from memaudit.scanner.arrays import Bytes, Positions, words_at_every_byte
+from memaudit.scanner.arrays import Bytes, Positions, is_blank, words_at_every_byte
 from memaudit.scanner.secrets.forms import FRAGMENT
 from memaudit.scanner.secrets.patterns import GramFilter, GramIndex, Patterns
 from memaudit.scanner.secrets.reading import Secrets
@@ -70,6 +70,8 @@ class SecretMatcher:
             words = words_at_every_byte(data)[phase::8]
             for first in range(0, len(words), _WORDS_AT_ONCE):
                 part = words[first : first + _WORDS_AT_ONCE]
+                if is_blank(part):
+                    continue
                 hashes = np.multiply(part, gram.multiplier, out=self._hashes[: len(part)])
                 hashes >>= gram.shift
                 passing = gram.table.take(hashes.view(np.intp), mode="wrap").nonzero()[0]

@@ -1,0 +1,126 @@
+"""One state of one guest's memory, as each real tool writes it. Part of its RAM is above 4 GiB."""
+
+import gzip
+import struct
+import subprocess
+
+import pytest
+
+from benchmarks.collectors import avml
+from memaudit.audits.needles import Query
+from memaudit.audits.targets import scan_image
+from memaudit.lab.root import in_guest
+from tests import builders
+
+MIB = 1 << 20
+SEEDED = 4 * MIB // 32
+LIME = "insmod /lib/modules/*/updates/dkms/lime.ko timeout=0 path=/scratch/image"
+
+
+def held(image, **options):
+    """Where the planted file's pages are. A collector inside the guest adds copies elsewhere."""
+    result = scan_image(Query(), image, **options)
+    assert result.doubts == []
+    return [
+        (each.address, each.count, each.owner.offset)
+        for each in result.findings
+        if each.owner.path == "/dev/shm/planted"
+    ]
+
+
+@pytest.fixture(scope="module")
+def guest(boot_for_module):
+    hardware = ["-machine", "max-ram-below-4g=128M", "-device", "vmcoreinfo"]
+    guest = boot_for_module(memory=256 * MIB, memory_file=True, lime=True, qemu_arguments=hardware)
+    guest.output("modprobe qemu_fw_cfg; echo 0 >/proc/sys/vm/compaction_proactiveness")
+    guest.output("memaudit seed -c stdout --size 4MiB >/dev/shm/planted")
+    return guest
+
+
+@pytest.fixture(scope="module")
+def elf(guest):
+    return guest.dump(guest.folder / "memory.elf")
+
+
+@pytest.fixture(scope="module")
+def truth(elf):
+    places = held(elf)
+    assert sum(count for _, count, _ in places) == SEEDED
+    assert any(address > 1 << 32 for address, _, _ in places)
+    return places
+
+
+def test_qemus_flattened_kdump(guest, truth, tmp_path):
+    assert held(guest.dump(tmp_path / "image", format="kdump-zlib")) == truth
+
+
+def test_makedumpfile_whole_flattened_and_filtered(elf, truth, tmp_path):
+    script = 'makedumpfile -c -d1 "$0" whole; makedumpfile -F -l "$0" >flattened'
+    subprocess.run(
+        ["sh", "-ec", f'{script}; makedumpfile -l -d31 "$0" filtered', elf],
+        cwd=tmp_path,
+        check=True,
+    )
+    assert held(tmp_path / "whole") == truth
+    assert held(tmp_path / "flattened") == truth
+    assert "filtered" in scan_image(Query(owners=False), tmp_path / "filtered").doubts[0]
+
+
+def test_the_memory_file(guest, truth):
+    assert held(guest.memory_file) == truth
+
+
+def test_a_compressed_image_has_owners(elf, truth, tmp_path):
+    subprocess.run(["zstd", "-q", "-1", elf, "-o", tmp_path / "image"], check=True)
+    assert held(tmp_path / "image") == truth
+
+
+def from_guest(guest, command):
+    guest.output(
+        f"rm -f image /shared/*; {command}; rmmod lime; cp --sparse=always image /proc/iomem /shared"
+    )
+    return guest.shared / "image"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "format=lime",
+        "format=raw",
+        pytest.param("format=lime compress=1", marks=pytest.mark.extended),
+        pytest.param("format=padded", marks=pytest.mark.extended),
+    ],
+)
+def test_lime(guest, truth, options):
+    image = from_guest(guest, f"{LIME} {options}")
+    assert held(image, iomem=guest.shared / "iomem" if "raw" in options else None) == truth
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("options", ["", "--compress"])
+def test_avml(guest, truth, options):
+    assert held(from_guest(guest, f"{in_guest(avml())} acquire {options} image")) == truth
+
+
+@pytest.mark.slow
+def test_savevm_plain_and_as_libvirt_wraps_it(tmp_path):
+    """The lab's shared folders forbid migration, so this machine has no operating system."""
+    (tmp_path / "stamps").write_bytes(builders.stamps(999))
+    command = (
+        "qemu-system-x86_64 -nodefaults -display none -accel tcg -S -m 32 -monitor stdio "
+        "-device loader,file=stamps,addr=0x1000123"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command.split(), cwd=tmp_path, **pipes) as qemu:
+        qemu.stdin.write(b'migrate "exec:cat >saved; kill $PPID"\n')
+        qemu.stdin.flush()
+        qemu.wait(120)
+    stream = (tmp_path / "saved").read_bytes()
+    header = struct.pack("<16sIIII60x", b"LibvirtQemudSave", 2, 9, 0, 1) + b"<domain/>"
+    (tmp_path / "wrapped").write_bytes(header + gzip.compress(stream, 1))
+    for name in ("saved", "wrapped"):
+        result = scan_image(Query(), tmp_path / name)
+        assert [(each.address, each.count) for each in result.findings] == [(0x1000123, 999)]
+        assert (result.doubts, result.coverage.ranges[0].size) == ([], 32 * MIB)
+    (tmp_path / "cut").write_bytes(stream[:-2000])
+    assert scan_image(Query(), tmp_path / "cut").doubts
