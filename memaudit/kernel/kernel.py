@@ -43,11 +43,14 @@ class Kernel:
     @cached_property
     def btf(self) -> Btf:
         start, end = self.find_symbol("__start_BTF"), self.find_symbol("__stop_BTF")
-        if start and end:
-            return Btf(self.memory.read(start, end - start))
-        if found := recovery.find_btf(self.memory, self.note):
-            return found
-        raise UnreadableError("it has no BTF: give its debug information with --vmlinux FILE")
+        with suppress(UnreadableError):
+            if start and end:
+                return Btf(self.memory.read(start, end - start))
+            if found := recovery.find_btf(self.memory, self.note):
+                return found
+        raise UnreadableError(
+            "it has no usable BTF: give its debug information with --vmlinux FILE"
+        )
 
     def symbol(self, name: str) -> int:
         address = self.find_symbol(name)

@@ -20,12 +20,13 @@ _XARRAY_SLOTS = 64
 def list_nodes(kernel: Kernel, head: int) -> Iterator[int]:
     """A `list_head`. Each node must point back, and a broken list is tried from its other end."""
     seen: set[int] = set()
-    for ahead, behind in ((0, 1), (1, 0)):
+    for is_backward in (False, True):
+        ahead, behind = (1, 0) if is_backward else (0, 1)
         with kernel.damage.tolerated("list"):
             previous, node = head, _two_words(kernel, head)[ahead]
-            while node != head and node not in seen:
+            while node != head and not (is_backward and node in seen):
                 links = _two_words(kernel, node)
-                if links[behind] != previous or len(seen) > _NODE_LIMIT:
+                if links[behind] != previous or node in seen or len(seen) > _NODE_LIMIT:
                     raise UnreadableError("a list is broken")
                 seen.add(node)
                 yield node
