@@ -1,7 +1,7 @@
 /* The only program of a test guest: puts a marker in each kind of place and says where.
  *
- * A marker is "<planted:NAME>" padded with '~' to 32 bytes. It is written a byte at a time, and
- * every staging buffer is wiped, so that each copy in RAM is one that the kernel made.
+ * A marker is "<@NAME>" and then letters of its own, to 32 bytes. It is written a byte at a time,
+ * and every staging buffer is wiped, so that each copy in RAM is one that the kernel made.
  * The truth is one JSON object a line on the console.
  */
 #define _GNU_SOURCE
@@ -32,6 +32,7 @@
 #define PAGE 4096L
 #define HUGE (512 * PAGE)
 #define MARKER 32
+#define FREED_PAGES 16384
 #define DRM_CREATE_DUMB 0xC02064B2
 #define DRM_MAP_DUMB 0xC01064B3
 #define KPF_RESERVED 32
@@ -49,14 +50,17 @@ static void fail(const char *call)
 
 static char *mark(char *place, const char *name)
 {
-	const char *parts[] = {"<planted:", name, ">"};
+	const char *parts[] = {"<@", name, ">"};
 	volatile char *next = place;
+	uint32_t state = 0;
 
 	for (int part = 0; part < 3; part++)
 		for (const char *letter = parts[part]; *letter; letter++)
-			*next++ = *letter;
-	while (next < place + MARKER)
-		*next++ = '~';
+			state = state * 31 + (*next++ = *letter);
+	while (next < place + MARKER) {
+		state = state * 1664525 + 1013904223;
+		*next++ = 'A' + (state >> 16) % 26;
+	}
 	return place;
 }
 
@@ -431,6 +435,17 @@ static void tell_slab_sizes(void)
 			TRUTH("slabs", "\"%s\": [%d, %d, %d]", cache, size, objects, pages);
 }
 
+static void tell_some_symbols(void)
+{
+	FILE *table = fopen("/proc/kallsyms", "r");
+	char line[700], name[600];
+	unsigned long address;
+
+	for (int number = 0; fgets(line, sizeof(line), table) && !strchr(line, '['); number++)
+		if (number % 2000 == 0 && sscanf(line, "%lx %*c %599s", &address, name) == 2)
+			TRUTH("symbols", "\"%s\": %lu", name, address);
+}
+
 static void tell_page_flags(const char *name, int flag, long first, long last)
 {
 	static uint64_t flags[1 << 18];
@@ -447,11 +462,11 @@ static void tell_page_flags(const char *name, int flag, long first, long last)
 /* Most of these pages go back to buddy blocks, and the last stay on a per-CPU list. */
 static void free_pages(void)
 {
-	char *area = anonymous(4096 * PAGE);
+	char *area = anonymous(FREED_PAGES * PAGE);
 
-	for (int page = 0; page < 4096; page++)
+	for (int page = 0; page < FREED_PAGES; page++)
 		mark(area + page * PAGE + 64, "freed");
-	MUST(munmap(area, 4096 * PAGE));
+	MUST(munmap(area, FREED_PAGES * PAGE));
 }
 
 static void boot(void)
@@ -511,6 +526,7 @@ int main(void)
 	CPU_SET(sysconf(_SC_NPROCESSORS_ONLN) - 1, &last_cpu);
 	MUST(sched_setaffinity(0, sizeof(last_cpu), &last_cpu));
 	MUST(pipe(ready));
+	tell_some_symbols();
 	IN_CHILD(huge_memory);
 	IN_CHILD(private_memory);
 	IN_CHILD(forked_memory);

@@ -1,6 +1,8 @@
 """Boots plant.c as a guest's only program, and dumps the guest from outside."""
 
+import fcntl
 import json
+import os
 import subprocess
 import time
 from collections import defaultdict
@@ -44,6 +46,7 @@ MACHINES = {
 
 @dataclass
 class Planted:
+    machine: str
     image: Path
     release: str
     truth: dict
@@ -51,11 +54,16 @@ class Planted:
 
 
 def marker(name):
-    return f"<planted:{name}>".encode().ljust(32, b"~")
+    text, state = bytearray(f"<@{name}>".encode()), 0
+    for letter in text:
+        state = state * 31 + letter
+    while len(text) < 32:
+        state = (state * 1664525 + 1013904223) % (1 << 32)
+        text.append(ord("A") + (state >> 16) % 26)
+    return bytes(text)
 
 
-def plant(machine, folder):
-    kernel = find_kernel(machine.kernel, machine.architecture)
+def plant(machine, kernel, folder):
     source = Path(__file__).with_name("plant.c")
     compiler = COMPILERS[machine.architecture]
     subprocess.run([compiler, "-O1", "-static", "-o", "init", source], cwd=folder, check=True)
@@ -81,7 +89,6 @@ def plant(machine, folder):
             qemu.communicate(b"stop\ndump-guest-memory image\nquit\n", BOOT_SECONDS)
         finally:
             qemu.kill()
-    return Planted(folder / "image", kernel.release, read_truth(folder / "console"))
 
 
 def wait_until_planted(qemu, console):
@@ -99,3 +106,22 @@ def read_truth(console):
             facts = json.loads(line)
             truth[facts.pop("name")] |= facts
     return dict(truth)
+
+
+def chosen_machines():
+    everything = os.environ.get("MEMAUDIT_TEST_KERNELS") == "all"
+    return list(MACHINES) if everything else ["6.1", "7.2"]
+
+
+def shared_guest(name, tmp_path_factory):
+    """One boot for every file and worker of a test run."""
+    root = tmp_path_factory.getbasetemp()
+    folder = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / f"planted-{name}"
+    folder.mkdir(exist_ok=True)
+    machine = MACHINES[name]
+    kernel = find_kernel(machine.kernel, machine.architecture)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "image").exists():
+            plant(machine, kernel, folder)
+    return Planted(name, folder / "image", kernel.release, read_truth(folder / "console"))
