@@ -46,6 +46,7 @@ class Owner(msgspec.Struct, kw_only=True, frozen=True):
 
 
 UNKNOWN_OWNER = Owner(kind="unknown", label="unknown")
+FREED_OWNER = Owner(kind="free", label="freed pages, not yet reused", allocated=False)
 
 _PROCESS_PLACES = {
     (None, None): "anonymous memory",

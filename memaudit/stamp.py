@@ -61,7 +61,7 @@ def words(series: Series, serials: Words) -> tuple[Words, Words, Words, Words]:
     """The four words of the stamps with these serial numbers."""
     head = np.full(serials.shape, _PREFIX_WORD | (series.key & 0xFFFF) << _PREFIX_BITS, np.uint64)
     label = (serials ^ _SERIAL_MASK) << _RUN_TAIL_BITS | np.uint64(series.key >> 16)
-    return head, label, *_checksum(head, label)
+    return head, label, *checksum(head, label)
 
 
 def fill(buffer: memoryview | bytearray, series: Series, first_serial: int = 0) -> int:
@@ -87,7 +87,7 @@ def _columns(
 
 
 def are_valid(head: Words, label: Words, first: Words, second: Words) -> NDArray[np.bool_]:
-    expected_first, expected_second = _checksum(head, label)
+    expected_first, expected_second = checksum(head, label)
     valid: NDArray[np.bool_] = head & np.uint64((1 << _PREFIX_BITS) - 1) == _PREFIX_WORD
     valid &= first == expected_first
     valid &= second == expected_second
@@ -112,7 +112,7 @@ def serials(label: Words) -> Words:
     return label >> _RUN_TAIL_BITS ^ _SERIAL_MASK
 
 
-def _checksum(head: Words, label: Words) -> tuple[Words, Words]:
+def checksum(head: Words, label: Words) -> tuple[Words, Words]:
     first = _mix(head * _GOLDEN_RATIO + label)
     return first, _mix(first + label)
 

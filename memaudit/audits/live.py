@@ -26,7 +26,7 @@ class LiveAudit(ExitStack):
         super().__init__()
         self._with_swap = swap
         self._ram = self.enter_context(open_collector(via))
-        self.audit = Audit(query, live=True)
+        self.audit = Audit(query)
         self._control = Control()
         self.enter_context(self._control.planted_here())
         # An area that is switched off meanwhile still holds what went to it.

@@ -4,6 +4,7 @@ from memaudit.audits.needles import Query
 from memaudit.audits.reading import Reading
 from memaudit.errors import UnavailableError
 from memaudit.owners.holdings import OwnerFinder
+from memaudit.owners.page_states import OwnersAsRead
 from memaudit.owners.ranged import RangedOwners
 
 
@@ -28,7 +29,8 @@ def find_owners(reading: Reading, query: Query) -> OwnerFinder:
     try:
         kernel = open_kernel(source, tally.note_pages, query.vmlinux)
         source.origin.kernel = kernel.release
-        return PhysicalOwners(kernel)
+        finder = PhysicalOwners(kernel)
+        return OwnersAsRead(finder, reading.page_states) if reading.page_states else finder
     except UnavailableError as error:
         reason = str(error)
     except DAMAGE:

@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from memaudit.audits.attribution import hit_ends
 from memaudit.images.source import Source
 from memaudit.kernel.notes import find_note_pages
+from memaudit.owners.page_states import PageStates
 from memaudit.progress import Progress
+from memaudit.ranges import Range
 from memaudit.scanner.engine import Scanner
 from memaudit.scanner.store import HitStore
-from memaudit.scanner.tally import Tally
+from memaudit.scanner.tally import HIT, Tally
 from memaudit.scanner.window import Window
 
 
@@ -27,11 +32,16 @@ class Reading:
     source: Source
     tally: Tally = field(default_factory=Tally)
     hits: HitStore = field(default_factory=HitStore)
+    page_states: PageStates | None = None
 
 
 def read_source(scanner: Scanner, source: Source, progress: Progress) -> Reading:
     reading = Reading(source)
+    if source.live and source.address_space == "physical" and PageStates.available():
+        reading.page_states = PageStates()
     for part in scanner.scan(source):
+        if reading.page_states and (hits := np.concatenate([np.empty(0, HIT), *part.hits])).size:
+            reading.page_states.record(Range(int(hits["address"].min()), int(hit_ends(hits).max())))
         while part.hits:
             reading.hits.add(part.hits.pop())
         reading.tally.add(part)

@@ -14,10 +14,10 @@ from memaudit.scanner.engine import Scanner
 class Audit:
     """Make it before the event under audit: its memory is then in place and disturbs nothing."""
 
-    def __init__(self, query: Query, *, live: bool = False) -> None:
+    def __init__(self, query: Query) -> None:
         self.query = query
         self.needles = Needles(query)
-        self._scanner = Scanner([*self.needles.matchers, NoteMatcher()], live=live)
+        self._scanner = Scanner([*self.needles.matchers, NoteMatcher()])
 
     def read(self, source: Source, progress: Progress = silent) -> Reading:
         return read_source(self._scanner, source, progress)

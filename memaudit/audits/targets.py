@@ -33,7 +33,7 @@ def scan_image(
 def scan_process(query: Query, pid: int, progress: Progress = silent) -> Result:
     from memaudit.capture.process import ProcessSource
 
-    audit = Audit(query, live=True)
+    audit = Audit(query)
     with ProcessSource(pid) as source:
         return audit.run([source], progress)
 

@@ -1,7 +1,13 @@
 """Array idioms that the matchers share."""
 
+from array import array
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
+from pyroaring import BitMap64
+
+from memaudit.stamp import Words
 
 Bytes = NDArray[np.uint8]
 Positions = NDArray[np.intp]
@@ -22,3 +28,24 @@ def words_at_every_byte(data: Bytes) -> NDArray[np.uint64]:
 def is_blank(values: Bytes | NDArray[np.uint64]) -> bool:
     """Whether all are zero, as much of RAM is. Other memory rarely costs more than a glance."""
     return not (values[0] or values[-1] or values[len(values) // 2] or values.max())
+
+
+def runs_between(breaks: NDArray[np.bool_]) -> tuple[Positions, Positions]:
+    """The first index and the length of each run, given where one item does not lead on."""
+    edges = np.concatenate(([0], np.flatnonzero(breaks) + 1, [len(breaks) + 1]))
+    return edges[:-1], np.diff(edges)
+
+
+def group_by_key(keys: Words) -> Iterator[tuple[int, Positions]]:
+    order = np.argsort(keys, kind="stable")
+    firsts, counts = runs_between(np.diff(keys[order]) != 0)
+    for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
+        yield int(keys[order[first]]), order[first : first + count]
+
+
+def add_runs(seen: BitMap64, firsts: Words, counts: Positions) -> None:
+    if len(firsts) * 8 > counts.sum():
+        seen.update(array("Q", expand_runs(firsts.view(np.intp), counts).tobytes()))
+        return
+    for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
+        seen.add_range(first, first + count)

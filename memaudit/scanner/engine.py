@@ -13,11 +13,10 @@ from memaudit.ranges import Gap, Range, total_size
 from memaudit.scanner.sequential import PassBuffer
 from memaudit.scanner.tally import Tally
 from memaudit.scanner.window import Matcher, Window
-from memaudit.units import KIB, MIB
+from memaudit.units import MIB
 
 _PART_SIZE = 64 * MIB
 _BLOCK_SIZE = MIB
-_LIVE_BLOCK_SIZE = 256 * KIB
 _WORTH_FORKING = 32 * MIB
 
 
@@ -34,10 +33,10 @@ def _keep_heap_warm() -> None:
 class Scanner:
     """Its buffer is taken at once, so a scanner made early disturbs nothing later."""
 
-    def __init__(self, matchers: Sequence[Matcher], *, live: bool = False) -> None:
+    def __init__(self, matchers: Sequence[Matcher]) -> None:
         self._matchers = matchers
         self._reach = max(matcher.reach for matcher in matchers)
-        self._block_size = max(_LIVE_BLOCK_SIZE if live else _BLOCK_SIZE, 64 * self._reach)
+        self._block_size = max(_BLOCK_SIZE, 64 * self._reach)
         self._buffer = PassBuffer(self._block_size, self._reach)
         _keep_heap_warm()
 

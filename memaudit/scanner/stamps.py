@@ -1,16 +1,21 @@
 """Find and validate stamps, in every form that docs/stamps.md lists."""
 
-from array import array
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import stringzilla
-from numpy.typing import NDArray
-from pyroaring import BitMap64
 
 from memaudit import stamp
-from memaudit.scanner.arrays import Bytes, Positions, expand_runs, words_at_every_byte
+from memaudit.scanner.arrays import (
+    Bytes,
+    Positions,
+    add_runs,
+    expand_runs,
+    group_by_key,
+    runs_between,
+    words_at_every_byte,
+)
 from memaudit.scanner.tally import FORMS, TRACER, TRACERS_PER_NEEDLE, Tally, make_hits
 from memaudit.scanner.window import Window
 from memaudit.stamp import Words
@@ -103,17 +108,19 @@ class StampMatcher:
         base += int(form.offsets.min())
         size = int(np.ptp(form.offsets)) + 1
         # From here on the work follows runs of consecutive stamps, not stamps.
-        firsts, counts = _runs(~stamp.are_consecutive(head, label) | (np.diff(anchors) != size))
+        firsts, counts = runs_between(
+            ~stamp.are_consecutive(head, label) | (np.diff(anchors) != size)
+        )
         keys = stamp.series_keys(head[firsts], label[firsts])
-        for key, chosen in _group(keys):
+        for key, chosen in group_by_key(keys):
             first, count = firsts[chosen], counts[chosen]
-            _add_serials(tally.serials[key], stamp.serials(label[first]), count)
+            add_runs(tally.serials[key], stamp.serials(label[first]), count)
             run, channel = stamp.Series.from_key(key)
             unwanted = run in self.ignored_runs or (self._runs and run not in self._runs)
             if unwanted or channel == stamp.CONTROL:
                 continue
             starts = anchors[first]
-            joined, _ = _runs(starts[1:] != starts[:-1] + count[:-1] * size)
+            joined, _ = runs_between(starts[1:] != starts[:-1] + count[:-1] * size)
             totals = np.add.reduceat(count, joined)
             tally.hits.append(make_hits(base, starts[joined], key, size, form.number, count=totals))
             if self._trace:
@@ -152,24 +159,3 @@ def _gather(data: Bytes, anchors: Positions, form: _Form) -> list[Words]:
         word_at = words_at_every_byte(data)
         return [word_at[anchors + offset] for offset in range(0, stamp.SIZE, 8)]
     return [data[anchors[:, None] + part].view("<u8")[:, 0] for part in form.offsets.reshape(4, 8)]
-
-
-def _runs(breaks: NDArray[np.bool_]) -> tuple[Positions, Positions]:
-    """The first index and the length of each run, given where one item does not lead on."""
-    edges = np.concatenate(([0], np.flatnonzero(breaks) + 1, [len(breaks) + 1]))
-    return edges[:-1], np.diff(edges)
-
-
-def _group(keys: Words) -> Iterator[tuple[int, Positions]]:
-    order = np.argsort(keys, kind="stable")
-    firsts, counts = _runs(np.diff(keys[order]) != 0)
-    for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
-        yield int(keys[order[first]]), order[first : first + count]
-
-
-def _add_serials(seen: BitMap64, firsts: Words, counts: Positions) -> None:
-    if len(firsts) * 8 > counts.sum():
-        seen.update(array("Q", expand_runs(firsts.view(np.intp), counts).tobytes()))
-        return
-    for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
-        seen.add_range(first, first + count)

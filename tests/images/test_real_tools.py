@@ -77,7 +77,7 @@ def test_a_compressed_image_has_owners(elf, truth, tmp_path):
 
 def from_guest(guest, command):
     guest.output(
-        f"rm -f image /shared/*; {command}; rmmod lime; cp --sparse=always image /proc/iomem /shared"
+        f"rm -f image; {command}; rmmod lime; cp --sparse=always image /proc/iomem /shared"
     )
     return guest.shared / "image"
 

@@ -1,5 +1,8 @@
 """`verify` and live scans for secrets, in a guest, checked against dumps from outside."""
 
+import sys
+from pathlib import Path
+
 import pytest
 
 import memaudit
@@ -12,7 +15,7 @@ AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
 
 @pytest.fixture(scope="module")
 def guest(boot_for_module, vault):
-    guest = boot_for_module(memory=384 << 20, exports=[vault.parent])
+    guest = boot_for_module(memory=320 << 20, exports=[vault.parent])
     guest.output(["install", vault, "/usr/local/bin/vault"])
     return guest
 
@@ -62,7 +65,6 @@ def test_sees_nearly_all_that_an_outside_dump_sees(guest, tmp_path):
 
 
 def test_handling_a_secret_leaves_no_copy_in_ram_or_on_disk(guest, tmp_path):
-    # The list lives on a disk of its own page, put there by a tool that wipes nothing of ours.
     guest.output(["python3", "-c", WRITE_WITHOUT_A_TRACE, SECRET[::-1]])
     assert outside(guest, tmp_path, secrets=SECRET).needles[-1].copies == 0
     for command in ("scan", "verify --scope process -- true", "scan --pid 1"):
@@ -121,10 +123,8 @@ def test_a_secret_across_two_pages_is_whole_and_was_there_before(guest, tmp_path
 
 def test_process_scope_needs_no_root_even_for_a_program_that_guards_itself(guest):
     # Python may live in root's own folder.
-    guest.output(
-        "for path in $(realpath $(which memaudit) $(head -1 $(which memaudit) | cut -c3-)); do while [ $path != / ]; do chmod o+rx $path; path=$(dirname $path); done; done"
-    )
-    command = f"MEMAUDIT_HOME=/tmp/nobody {AS_NOBODY} memaudit verify --json --canary stdin vault stdin guard"
+    guest.run(["chmod", "o+rx", *Path(sys.base_prefix).parents, *Path(sys.prefix).parents])
+    command = f"HOME=/tmp {AS_NOBODY} memaudit verify --json --canary stdin vault stdin guard"
     assert "process scope" in result_of(guest.run(command), 1)["coverage"]["scope"]
     result_of(guest.run(f"{command} wipe"), 0)
 

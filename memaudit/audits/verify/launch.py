@@ -28,6 +28,8 @@ class Launch:
         """Our descriptor for each standard stream that is not inherited."""
         self.own_terminal = False
         """Standard input is to be its controlling terminal."""
+        self.confine: Callable[[], None] = lambda: None
+        """Runs in the new process, while it is still root."""
 
     def start(self, before_exec: Callable[[int], None]) -> int:
         with ExitStack() as resources:
@@ -63,6 +65,7 @@ class Launch:
                 os.setsid()
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
             if os.read(gate, 1):
+                self.confine()
                 if self.invoker:
                     self.invoker.become()
                 # execvpe searches our own PATH.

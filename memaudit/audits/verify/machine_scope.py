@@ -1,7 +1,6 @@
 """What is in all of RAM and swap once a command, or a whole session, has ended."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -11,15 +10,13 @@ from memaudit.audits.reading import Reading
 from memaudit.audits.verify.canary import ByShowing
 from memaudit.audits.verify.session import Request, Session
 from memaudit.buffer import libc
-from memaudit.progress import Progress
+from memaudit.progress import Bar
 from memaudit.ranges import Range
 from memaudit.result import Finding, Result
 from memaudit.scanner.tally import Hits
 from memaudit.stamp import Series
 
 _MCL_CURRENT, _MCL_ONFAULT = 1, 4
-
-Bar = Callable[[str], AbstractContextManager[Progress]]
 
 
 def verify_machine(live: LiveAudit, request: Request, wait: Callable[[], None], bar: Bar) -> Result:

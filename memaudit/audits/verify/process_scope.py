@@ -23,7 +23,7 @@ _RED_ZONE = 128
 
 
 def verify_process(query: Query, request: Request) -> Result:
-    audit = Audit(query, live=True)
+    audit = Audit(query)
     conclusion = audit.begin()
 
     def inspect(process: Process) -> None:

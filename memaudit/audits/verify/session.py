@@ -32,6 +32,7 @@ class Request:
     """Look when this text is printed, or after this many seconds, and not at the end."""
     output: int = 1
     """Where the command's standard output goes."""
+    adjust: Callable[[Launch, ExitStack], None] | None = None
 
 
 class Session:
@@ -72,6 +73,8 @@ class Session:
 
     def _prepare(self, launch: Launch, resources: ExitStack) -> None:
         delivery, when = self._request.delivery, self._request.when
+        if self._request.adjust:
+            self._request.adjust(launch, resources)
         if delivery:
             resources.enter_context(delivery).prepare(launch)
         line = delivery.as_line().view if isinstance(delivery, ByTerminal) else None

@@ -6,9 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memaudit import stamp
-from memaudit.scanner.arrays import Bytes, Positions, expand_runs, words_at_every_byte
+from memaudit.scanner.arrays import (
+    Bytes,
+    Positions,
+    add_runs,
+    expand_runs,
+    group_by_key,
+    runs_between,
+    words_at_every_byte,
+)
 from memaudit.scanner.decayed.probes import GROUP, SPACING, Sightings, sight
-from memaudit.scanner.stamps import _add_serials, _group, _runs
 from memaudit.scanner.tally import FORMS, Tally, make_hits
 from memaudit.scanner.window import Window
 from memaudit.units import MIB
@@ -38,7 +45,7 @@ class DecayedMatcher:
             sightings = sight(data, first, stop + 2 * SPACING)
             if not len(sightings):
                 continue
-            for key, chosen in _group(sightings["key"]):
+            for key, chosen in group_by_key(sightings["key"]):
                 run, channel = stamp.Series.from_key(key)
                 if channel != stamp.CONTROL and (not self._runs or run in self._runs):
                     chunk = window._replace(start=start, stop=stop)
@@ -72,10 +79,10 @@ def _count(chunk: Window, data: Bytes, key: int, sightings: Sightings, tally: Ta
     tally.bits_compared[key] += 8 * stamp.SIZE * int(np.count_nonzero(measured))
     tally.bits_flipped[key] += int(flips[measured].sum())
     serials = serials[found]
-    firsts, counts = _runs(np.diff(serials) != 1)
-    _add_serials(tally.recovered[key], serials[firsts].view(np.uint64), counts)
+    firsts, counts = runs_between(np.diff(serials) != 1)
+    add_runs(tally.recovered[key], serials[firsts].view(np.uint64), counts)
     if len(damaged := positions[found & (flips > 0)]):
-        firsts, counts = _runs(np.diff(damaged) != stamp.SIZE)
+        firsts, counts = runs_between(np.diff(damaged) != stamp.SIZE)
         starts = damaged[firsts]
         tally.hits.append(
             make_hits(chunk.address, starts, key, stamp.SIZE, _FORM, count=counts, whole=False)

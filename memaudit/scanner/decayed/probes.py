@@ -71,7 +71,7 @@ def _identify(
     labels = label[:, None] ^ np.arange(voters, dtype=np.uint64) << _SERIAL_SHIFT
     flipped = sum(
         np.bitwise_count(expected ^ _column(data, starts, voters, word)).sum(1)
-        for word, expected in enumerate(stamp._checksum(head[:, None], labels), 2)
+        for word, expected in enumerate(stamp.checksum(head[:, None], labels), 2)
     )
     guesses = np.empty(len(starts), SIGHTING)
     guesses["key"], guesses["serial"] = stamp.series_keys(head, label), stamp.serials(label)

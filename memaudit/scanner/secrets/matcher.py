@@ -35,7 +35,9 @@ class SecretMatcher:
         self.reach = 2 * int(patterns.sizes.max())
         self._samples = GramFilter(patterns, _SAMPLE_WIDTH, patterns.gram_positions(_SAMPLE_WIDTH))
         self._words = GramIndex(patterns, 8, patterns.gram_positions(8))
-        self._short_halves = GramIndex(patterns, 4, patterns.gram_positions(4, shorter_than=16))
+        self._halves = {8: self._words}
+        if patterns.sizes.min() < 16:
+            self._halves[4] = GramIndex(patterns, 4, patterns.gram_positions(4, shorter_than=16))
         self._phases = (0,) if patterns.sizes.min() >= FRAGMENT else (0, 4)
         self._hashes = np.frombuffer(secrets.allocate(8 * _WORDS_AT_ONCE), np.uint64)
 
@@ -131,7 +133,7 @@ class SecretMatcher:
         last_bytes = edges[(window.start < edges) & (edges <= window.stop) & (edges >= 8)]
         first_bytes = edges[(window.start <= edges) & (edges < min(window.stop, len(data) - 7))]
         pieces = set()
-        for index, width in ((self._words, 8), (self._short_halves, 4)):
+        for width, index in self._halves.items():
             ending = index.look_up(data, last_bytes - width)
             for start, size, number, offset in self._grow(data, *ending, fragments=False):
                 in_page = -(window.address + start) % PAGE_SIZE

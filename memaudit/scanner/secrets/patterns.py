@@ -118,6 +118,8 @@ class GramIndex(GramFilter):
     def look_up(self, data: Bytes, positions: Positions) -> tuple[Positions, Positions]:
         """Pairs of a position in `data` and one in the patterns that probably agree."""
         positions = positions[self.passes(data, positions)]
+        if not len(positions):
+            return positions, positions
         keys = self._keys_at(data, positions)
         firsts = np.searchsorted(self._keys, keys)
         counts = np.searchsorted(self._keys, keys, "right") - firsts

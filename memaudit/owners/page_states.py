@@ -1,0 +1,105 @@
+"""Keep live owners true to the moment of reading.
+
+Naming owners takes memory, and the kernel hands out the most recently freed pages first. So the
+pages that held a hit may by then hold our own libraries, or anyone else's data.
+"""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memaudit.capture.pagemap import read_words
+from memaudit.owners.holdings import Addresses, Holdings, OwnerFinder
+from memaudit.ranges import PAGE_SIZE, Range
+from memaudit.result import FREED_OWNER, Owner
+
+_TABLE = Path("/proc/kpageflags")
+# From linux/kernel-page-flags.h: free; then slab, anonymous, page table, file or shared memory.
+_KIND_BITS = np.array([10, 7, 12, 26, 3, 14], np.uint64)
+_UNMARKED, _FREE = 0, 1
+_CHANGED_OWNER = Owner(kind="unknown", label="pages that changed hands during the scan")
+
+
+def _kinds(pages: Range) -> NDArray[np.uint8]:
+    with _TABLE.open("rb", 0) as table:
+        flags = np.frombuffer(read_words(table.fileno(), pages), np.uint64)
+    bits = (flags[:, None] >> _KIND_BITS).astype(np.uint8) & 1
+    return np.packbits(bits, axis=1, bitorder="little").ravel()
+
+
+class PageStates:
+    """What kind of page each was when it was read."""
+
+    def __init__(self) -> None:
+        self._seen: list[tuple[Range, NDArray[np.uint8]]] = []
+
+    @staticmethod
+    def available() -> bool:
+        return os.access(_TABLE, os.R_OK)
+
+    def record(self, block: Range) -> None:
+        pages = Range(block.start - block.start % PAGE_SIZE, block.end + -block.end % PAGE_SIZE)
+        self._seen.append((pages, _kinds(pages)))
+
+    def corrections(self, wanted: Range) -> tuple[Addresses, NDArray[np.bool_]]:
+        """Sorted pages whose present owner is not the one to name, and which of them were free."""
+        addresses, were_free = [np.empty(0, np.uint64)], [np.empty(0, np.bool_)]
+        for pages, before in self._seen:
+            if pages.start < wanted.end and wanted.start < pages.end:
+                now = _kinds(pages)
+                # A page on a CPU's own free list has no mark.
+                taken_since = (before == _UNMARKED) & (now > _FREE)
+                was_free = (before == _FREE) | taken_since
+                chosen = np.flatnonzero(was_free | (before > _FREE) & (now != before))
+                addresses.append((pages.start + chosen * PAGE_SIZE).astype(np.uint64))
+                were_free.append(was_free[chosen])
+        unique, firsts = np.unique(np.concatenate(addresses), return_index=True)
+        return unique, np.concatenate(were_free)[firsts]
+
+
+class OwnersAsRead:
+    def __init__(self, finder: OwnerFinder, states: PageStates) -> None:
+        self._finder, self._states = finder, states
+
+    @property
+    def notes(self) -> list[str]:
+        return self._finder.notes
+
+    def neighbours(self, page_address: int, step: Literal[-1, 1]) -> list[int]:
+        return self._finder.neighbours(page_address, step)
+
+    def holdings(self, starts: Addresses, ends: Addresses) -> Holdings:
+        now = self._finder.holdings(starts, ends)
+        return _Corrected(now, *self._states.corrections(Range(int(starts[0]), int(ends.max()))))
+
+
+class _Corrected:
+    def __init__(self, now: Holdings, pages: Addresses, were_free: NDArray[np.bool_]) -> None:
+        self._now = now
+        self.owners = [*now.owners, _CHANGED_OWNER, FREED_OWNER]
+        page_ends = pages + np.uint64(PAGE_SIZE)
+        edges = np.unique(np.concatenate((now.starts, now.ends, pages, page_ends)))
+        stretches = _containing(now.starts, now.ends, edges)
+        corrected = _containing(pages, page_ends, edges)
+        rows = np.append(now.rows, -1)[stretches]
+        rows[corrected >= 0] = len(now.owners) + were_free[corrected[corrected >= 0]]
+        stretches[corrected >= 0] = -1
+        # Neighbouring pages with one correction are one stretch.
+        firsts = np.flatnonzero(np.diff(rows, prepend=-2) | np.diff(stretches, prepend=-2))
+        held = rows[firsts[:-1]] >= 0
+        self.starts: Addresses = edges[firsts[:-1]][held]
+        self.ends: Addresses = edges[firsts[1:]][held]
+        self.rows: NDArray[np.int32] = rows[firsts[:-1]][held].astype(np.int32)
+
+    def owner_at(self, address: int) -> Owner:
+        row = int(self.rows[np.searchsorted(self.starts, np.uint64(address), "right") - 1])
+        return self._now.owner_at(address) if row < len(self._now.owners) else self.owners[row]
+
+
+def _containing(starts: Addresses, ends: Addresses, points: Addresses) -> NDArray[np.intp]:
+    """For each point the index of the range that it lies in, or -1."""
+    started = np.searchsorted(starts, points, "right") - 1
+    return np.where(np.searchsorted(ends, points, "right") == started, started, -1)
