@@ -11,7 +11,8 @@ help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-14s %s\n", $$1, $$2 }'
 
 demo: .venv/.installed ## Run a whole audit in throwaway guests
-	@$(BIN)/memaudit lab demo
+	@mkdir -p demo-results
+	@$(BIN)/memaudit lab demo --html demo-results/report.html
 
 setup: test-packages .venv/.installed-dev ## Install what the tests need
 

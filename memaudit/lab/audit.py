@@ -18,6 +18,7 @@ from memaudit.lab.cache import log
 from memaudit.lab.guest import Guest
 from memaudit.lab.services import SESSION, equipped, start_services
 from memaudit.lab.spec import GuestSpec
+from memaudit.render.html import write_page
 from memaudit.result import Result
 from memaudit.units import GIB, MIB, format_size
 
@@ -90,11 +91,13 @@ def run_plan(plan_name: str, spec: GuestSpec, via: str, folder: Path, *, reboot:
             guest.reset()
         log.info("Capturing via %s", via)
         image = audit.capture("memory")
-        if all(step.channel != "swap" for step in steps):
-            return audit.scan(image)
-        swap = shutil.copyfile(guest.disks[1], folder / "swap.img")
-        swap.chmod(0o600)
-        return audit.scan(image, swap)
+        swap = [folder / "swap.img" for step in steps if step.channel == "swap"]
+        for path in swap:
+            path.touch(0o600)
+            shutil.copyfile(guest.disks[1], path)
+        result = audit.scan(image, *swap)
+    write_page([result], image.with_suffix(".html"))
+    return result
 
 
 def boot(spec: GuestSpec) -> Guest:

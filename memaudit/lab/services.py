@@ -26,7 +26,7 @@ class _Service:
 
 _SERVICES = {
     "x11": _Service(
-        "Xvfb :0 -noreset -nolisten tcp -extension GLX -screen 0 1280x720x24 -displayfd 3 3>/run/x",
+        "Xvfb :0 -noreset -nolisten tcp -extension GLX -screen 0 640x480x24 -displayfd 3 3>/run/x",
         "test -s /run/x",
         ("xvfb",),
     ),
@@ -36,9 +36,9 @@ _SERVICES = {
         ("weston",),
     ),
     "pulse": _Service(
-        "pulseaudio -n --exit-idle-time=-1 -L module-null-sink -L module-native-protocol-unix",
-        "pactl info",
-        ("pulseaudio", "pulseaudio-utils"),
+        "pulseaudio -n --exit-idle-time=-1 -L module-native-protocol-unix",
+        "test -S /run/session/pulse/native",
+        ("pulseaudio",),
     ),
     "drm": _Service("modprobe bochs", "test -e /dev/dri/card0", qemu_arguments=("-device", "VGA")),
     "swap": _Service("mkswap /dev/vdb && swapon /dev/vdb", "grep vdb /proc/swaps"),

@@ -14,7 +14,8 @@ def test_a_collector_sees_nearly_all_that_an_outside_dump_saw(name):
     assert seen.distinct >= (0.95 if "scan" in name else 0.9) * before.distinct
 
 
-def test_ten_scans_breed_no_copies_and_lose_little():
-    before, _, after, _ = trial(SCAN, runs=10)
+@pytest.mark.parametrize("options", ["--no-owners", ""])
+def test_ten_scans_breed_no_copies_and_lose_little(options):
+    before, _, after, _ = trial(f"{SCAN} {options}", runs=10)
     assert after.distinct > 0.95 * before.distinct
     assert after.copies - after.distinct < 0.001 * after.distinct

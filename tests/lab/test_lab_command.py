@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from memaudit.lab.demo import Observation, describe
-from memaudit.render.terminal import show
+from memaudit.render.terminal import percent, show
 
 PLAN = '[[seed]]\nchannel = "ram"\nsize = "8MiB"\n'
 
@@ -44,8 +44,8 @@ def test_run_brings_back_the_image_and_the_result(memaudit, tmp_path, memaudit_h
 
 
 @pytest.mark.guest
-def test_the_demo_tells_the_two_kernel_settings_apart(memaudit, capsys):
-    done = memaudit("lab", "demo", "--json")
+def test_the_demo_tells_the_two_kernel_settings_apart(memaudit, capsys, tmp_path):
+    done = memaudit("lab", "demo", "--json", "--html", tmp_path / "page.html")
     assert done.returncode == 0, done.stderr
     observations = msgspec.convert(json.loads(done.stdout)["observations"], list[Observation])
     ram = {
@@ -60,7 +60,13 @@ def test_the_demo_tells_the_two_kernel_settings_apart(memaudit, capsys):
     assert [each.result.doubts for each in observations] == [[]] * 4
     assert len({each.result.origin.boot_id for each in observations}) == 4
     show(*describe(observations))
-    assert f"{ram['default', False].distinct:,}" in capsys.readouterr().out
+    assert percent(ram["default", False].survived) in capsys.readouterr().out
+    assert ram["default", False].run in (tmp_path / "page.html").read_text()
+
+    default, _, zeroing, _ = (each.result for each in observations)
+    unowned = sum(owner.count for owner in default.owners if owner.kind == "unknown")
+    assert unowned <= 0.01 * sum(needle.copies for needle in default.needles)
+    assert any(needle.channel == "pulse" and needle.copies for needle in zeroing.needles)
 
 
 @pytest.mark.guest

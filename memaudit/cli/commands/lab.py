@@ -102,7 +102,7 @@ def run(
     spec = GuestSpec(kernel=kernel, append=append, memory=memory, accel=accel, lime=via == "lime")
     folder = output or Path(time.strftime("lab-%Y%m%d-%H%M%S"))
     result = run_plan(plan, spec, via, folder, reboot=reboot)
-    say(f"The image and the result are in {folder}")
+    say(f"The image, the result and its page are in {folder}")
     print_result(result, as_json)
     return result.verdict
 
@@ -111,8 +111,11 @@ def run(
 @kernel_option
 @accel_option
 @click.option("-o", "--output", type=PATH, metavar="FOLDER", help="Keep the images (2 GiB) here.")
+@click.option("--html", type=PATH, metavar="FILE", help="Write a page about the default kernel.")
 @json_option
-def demo(kernel: str, accel: Accelerator, output: Path | None, as_json: bool) -> None:
+def demo(
+    kernel: str, accel: Accelerator, output: Path | None, html: Path | None, as_json: bool
+) -> None:
     """Show what survives an exit and a warm reboot, with and without init_on_free=1.
 
     \b
@@ -125,13 +128,19 @@ def demo(kernel: str, accel: Accelerator, output: Path | None, as_json: bool) ->
     """
     import tempfile
 
+    from memaudit.cli.scanning import check_page
     from memaudit.lab.demo import describe, run_demo
     from memaudit.lab.spec import GuestSpec
+    from memaudit.render.html import write_page
     from memaudit.render.terminal import show
 
+    check_page(html)
     with tempfile.TemporaryDirectory(prefix="memaudit-demo-") as scratch:
         observations = run_demo(GuestSpec(kernel=kernel, accel=accel), output or Path(scratch))
     if as_json:
         print_json({"schema": 1, "observations": observations})
     else:
         show(*describe(observations))
+    if html:
+        write_page([each.result for each in observations if each.setting == "default"], html)
+        say(f"Open the report in a browser: {html.absolute()}")
