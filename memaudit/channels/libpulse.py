@@ -144,6 +144,8 @@ class Stream:
 
     def close(self) -> None:
         self._call("disconnect")
+        # Otherwise its blocks keep the pool, and a POSIX segment stays as if after a crash.
+        self._call("unref")
 
     def is_ready(self) -> bool:
         if (state := self._call("get_state")) > _STREAM_READY:

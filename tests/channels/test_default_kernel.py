@@ -27,7 +27,6 @@ def test_plain_swap_keeps_stamps_after_swapoff(machine):
     result = machine.scan(run, image=machine.guest.disks[1])
     assert result["needles"][0]["distinct"] == run["stamps"]["swap"]
     assert {each["kind"] for each in result["owners"]} == {"swap"}
-    print(result["owners"][:2], result["findings"][0])
 
 
 def test_encrypted_swap_shows_none_on_disk(machine):

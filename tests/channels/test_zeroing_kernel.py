@@ -94,9 +94,7 @@ def test_stamps_outlive_their_client_in_the_exa_server(machine):
     assert [each["channel"] for each in result["needles"]] == ["x11"]
     assert {each["form"] for each in result["findings"]} == {"pixels"}
     assert all(xephyr.pid in each["owner"]["pids"] for each in result["findings"])
-    held = {each["label"]: each["count"] for each in result["owners"]}
-    print(held)
-    assert held[f"Xephyr (pid {xephyr.pid}) heap"]
+    assert f"Xephyr (pid {xephyr.pid}) heap" in [each["label"] for each in result["owners"]]
     # EXA's cache is the part of Xephyr's shared frame buffer that lies below the screen.
     assert sum(each["count"] for each in result["owners"] if each["kind"] == "shm") > 10_000
     assert machine.copies(run) == {}
@@ -115,11 +113,12 @@ def test_a_crash_leaves_audio_in_posix_segments_until_they_are_unlinked(machine)
     machine.output("echo enable-memfd=no >posix.conf")
     posix = "PULSE_CLIENTCONFIG=posix.conf"
     with pulseaudio(machine, "--enable-memfd=no"):
+        servers_own = machine.output("ls /dev/shm")
         tidy = machine.seed("-c pulse", posix)
-        (servers_own,) = machine.output("ls /dev/shm").split()
+        assert machine.output("ls /dev/shm") == servers_own
         # No client may follow this one: each clears away the segments of the dead.
         crashed = machine.seed("-c pulse --crash", posix)
-    machine.output(f"rm /dev/shm/{servers_own}")
+    machine.output(f"cd /dev/shm && rm {' '.join(servers_own.split())}")
     (owner,) = machine.scan(crashed)["owners"]
     assert (owner["kind"], owner["count"]) == ("shm", crashed["stamps"]["pulse"])
     assert "pulse-shm" in owner["label"]
