@@ -1,0 +1,53 @@
+"""Counting stamps, beside YARA-X and ripgrep finding only their magic."""
+
+import sys
+from pathlib import Path
+
+from benchmarks import inputs
+from benchmarks.measuring import MEMAUDIT, best, evict, measure, peak_private
+from memaudit import stamp
+from memaudit.render.terminal import show, table
+from memaudit.units import GIB, KIB, format_size
+
+_YARA_X = f"""
+import sys, yara_x
+rules = yara_x.compile("rule r {{ strings: $a = {{ {stamp.PREFIX.hex()} }} condition: $a }}")
+scanner = yara_x.Scanner(rules)
+scanner.max_matches_per_pattern(1 << 40)
+print(sum(len(rule.patterns[0].matches) for rule in scanner.scan_file(sys.argv[1]).matching_rules))
+"""
+_RIPGREP = ["rg", "-a", "--count-matches", "(?-u)" + "".join(f"\\x{b:02x}" for b in stamp.PREFIX)]
+SCAN = [MEMAUDIT, "scan", "--json", "--no-owners"]
+
+
+def _row(name: str, image: Path, *, peers: bool = True) -> list[object]:
+    ours = best(*SCAN, image).seconds
+    row: list[object] = [name, f"{ours:.2f}", f"{image.stat().st_size / ours / 1e9:.1f}"]
+    row.append(format_size(peak_private(*SCAN, image)))
+    for peer in ([sys.executable, "-c", _YARA_X], _RIPGREP):
+        theirs = best(*peer, image, repeats=2).seconds if peers else None
+        row.append(theirs and f"{theirs:.2f} s, {theirs / ours:.1f}x")
+    return row
+
+
+def _uncached(image: Path) -> str:
+    def cold(*command: object) -> float:
+        evict(image)
+        return measure(*command).seconds
+
+    read = ["dd", f"if={image}", "of=/dev/null", "bs=4M", "status=none"]
+    pairs = [(cold(*read), cold(*SCAN, image)) for _ in range(3)]
+    disk, ours = map(min, zip(*pairs, strict=True))
+    return f"Uncached, 4 GiB: {ours:.2f} s, {disk / ours:.0%} of the speed of dd ({disk:.2f} s)"
+
+
+def main() -> None:
+    rows = [
+        _row("64 KiB of stamps", inputs.stamps_only(64 * KIB)),
+        _row("4 GiB guest", inputs.guest_image()),
+        _row("16 GiB: that, four times", inputs.repeated_as_lime(4)),
+        _row("2 GiB of stamps", inputs.stamps_only(2 * GIB), peers=False),
+        _row("40 GiB, sparse", inputs.sparse(40 * GIB), peers=False),
+    ]
+    show(table(("Image", ">Seconds", ">GB/s", ">Private", ">YARA-X", ">ripgrep"), rows))
+    print(_uncached(inputs.guest_image()))

@@ -1,0 +1,44 @@
+"""One 4 GiB guest in each format; compressed ones beside their own decompressor."""
+
+import subprocess
+from pathlib import Path
+
+from benchmarks import inputs
+from benchmarks.counting import SCAN
+from benchmarks.measuring import MEMAUDIT, best, measure, peak_private
+from memaudit.images.opening import open_image
+from memaudit.render.terminal import show, table
+from memaudit.units import MIB, format_size
+
+
+def _converted(name: str, script: str) -> Path:
+    """`script` makes "$1" from the ELF dump "$0"."""
+    return inputs.made(
+        name, lambda path: subprocess.run(["sh", "-c", script, inputs.guest_image(), path], check=True)
+    )
+
+
+def _flat(path: Path) -> None:
+    buffer = memoryview(bytearray(16 * MIB))
+    with open_image(inputs.guest_image()) as source, path.open("wb") as file:
+        for block in source.read_pass(buffer):
+            file.write(buffer[: block.size])
+
+
+def main() -> None:
+    plain = {
+        "ELF": inputs.guest_image(),
+        "LiME": inputs.repeated_as_lime(1),
+        "flat": inputs.made("guest.flat", _flat),
+        "kdump (LZO)": _converted("guest.kdump", 'makedumpfile -l -d1 "$0" "$1" >/dev/null'),
+    }
+    rows = [
+        [name, f"{best(*SCAN, image).seconds:.2f}", None, None] for name, image in plain.items()
+    ]
+    for tool, level in (("zstd", "-3"), ("gzip", "-1"), ("xz", "-0")):
+        image = _converted(f"guest.{tool}", f'{tool} {level} <"$0" >"$1"')
+        ours = best(*SCAN, image, repeats=2).seconds
+        theirs = measure("sh", "-c", f'{tool} -d <"$0" >/dev/null', image).seconds
+        with_owners = format_size(peak_private(MEMAUDIT, "scan", "--json", image))
+        rows.append([f"ELF in {tool}", f"{ours:.2f}", f"{ours / theirs:.2f}x", with_owners])
+    show(table(("Format", ">Seconds", ">Of its decompressor's time", ">Private, with owners"), rows))
