@@ -14,7 +14,8 @@ from memaudit.units import MIB, format_size
 def _converted(name: str, script: str) -> Path:
     """`script` makes "$1" from the ELF dump "$0"."""
     return inputs.made(
-        name, lambda path: subprocess.run(["sh", "-c", script, inputs.guest_image(), path], check=True)
+        name,
+        lambda path: subprocess.run(["sh", "-c", script, inputs.guest_image(), path], check=True),
     )
 
 
@@ -41,4 +42,6 @@ def main() -> None:
         theirs = measure("sh", "-c", f'{tool} -d <"$0" >/dev/null', image).seconds
         with_owners = format_size(peak_private(MEMAUDIT, "scan", "--json", image))
         rows.append([f"ELF in {tool}", f"{ours:.2f}", f"{ours / theirs:.2f}x", with_owners])
-    show(table(("Format", ">Seconds", ">Of its decompressor's time", ">Private, with owners"), rows))
+    show(
+        table(("Format", ">Seconds", ">Of its decompressor's time", ">Private, with owners"), rows)
+    )

@@ -9,7 +9,6 @@ from memaudit.images.source import Source
 from memaudit.kernel.notes import find_note_pages
 from memaudit.owners.page_states import PageStates
 from memaudit.progress import Progress
-from memaudit.ranges import Range
 from memaudit.scanner.engine import Scanner
 from memaudit.scanner.store import HitStore
 from memaudit.scanner.tally import HIT, Tally
@@ -41,7 +40,7 @@ def read_source(scanner: Scanner, source: Source, progress: Progress) -> Reading
         reading.page_states = PageStates()
     for part in scanner.scan(source):
         if reading.page_states and (hits := np.concatenate([np.empty(0, HIT), *part.hits])).size:
-            reading.page_states.record(Range(int(hits["address"].min()), int(hit_ends(hits).max())))
+            reading.page_states.record(hits["address"], hit_ends(hits))
         while part.hits:
             reading.hits.add(part.hits.pop())
         reading.tally.add(part)

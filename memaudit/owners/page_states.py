@@ -17,8 +17,8 @@ from memaudit.ranges import PAGE_SIZE, Range
 from memaudit.result import FREED_OWNER, Owner
 
 _TABLE = Path("/proc/kpageflags")
-# From linux/kernel-page-flags.h: free; then slab, anonymous, page table, file or shared memory.
-_KIND_BITS = np.array([10, 7, 12, 26, 3, 14], np.uint64)
+# From linux/kernel-page-flags.h: free; slab, anonymous, page table, file, compound, reserved.
+_KIND_BITS = np.array([10, 7, 12, 26, 3, 15, 16, 32], np.uint64)
 _UNMARKED, _FREE = 0, 1
 _CHANGED_OWNER = Owner(kind="unknown", label="pages that changed hands during the scan")
 
@@ -35,14 +35,22 @@ class PageStates:
 
     def __init__(self) -> None:
         self._seen: list[tuple[Range, NDArray[np.uint8]]] = []
+        self.any_hit_in_use = False
+        """Otherwise each lay in a page that was free, or that had no mark at all."""
 
     @staticmethod
     def available() -> bool:
         return os.access(_TABLE, os.R_OK)
 
-    def record(self, block: Range) -> None:
-        pages = Range(block.start - block.start % PAGE_SIZE, block.end + -block.end % PAGE_SIZE)
-        self._seen.append((pages, _kinds(pages)))
+    def record(self, starts: Addresses, ends: Addresses) -> None:
+        """For hits that were just read."""
+        start, end = int(starts.min()), int(ends.max())
+        pages = Range(start - start % PAGE_SIZE, end + -end % PAGE_SIZE)
+        kinds = _kinds(pages)
+        self._seen.append((pages, kinds))
+        in_use = (pages.start + np.flatnonzero(kinds > _FREE) * PAGE_SIZE).astype(np.uint64)
+        touched = np.searchsorted(in_use + np.uint64(PAGE_SIZE), starts, "right")
+        self.any_hit_in_use |= bool(np.any(touched < np.searchsorted(in_use, ends)))
 
     def corrections(self, wanted: Range) -> tuple[Addresses, NDArray[np.bool_]]:
         """Sorted pages whose present owner is not the one to name, and which of them were free."""

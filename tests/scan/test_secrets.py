@@ -1,10 +1,14 @@
 import base64
+import os
 import random
 import string
+import subprocess
+import sys
 from urllib.parse import quote, quote_plus
 
 import pytest
 
+import memaudit
 from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
 from memaudit.errors import MemauditError
@@ -132,3 +136,28 @@ def test_output_holds_the_secret_only_when_revealed(memaudit, tmp_path, options)
     assert hidden.returncode == 1
     assert secret[:8] not in hidden.stdout + hidden.stderr + (tmp_path / "page").read_text()
     assert secret.encode().hex(" ") in memaudit(*command, "--reveal", input=secret).stdout
+
+
+@pytest.mark.parametrize(
+    "secret", ["0f9c2a7be1d84356a0b1c2d3e4f59687", "sh0rt-One", SECRET], ids=range(3)
+)
+def test_preparing_a_search_leaves_no_copy_in_our_own_heap(tmp_path, secret):
+    """The heap is told to keep all that is freed, and is read once the buffers are wiped."""
+    (tmp_path / "list").write_text(secret)
+    script = """
+import pathlib, sys
+from memaudit.audits.needles import Query
+from memaudit.audits.scan import Audit
+from memaudit.scanner import engine
+from memaudit.scanner.secrets.reading import Secrets
+engine._keep_heap_warm = lambda: None
+with Secrets() as secrets:
+    Audit(Query(secrets=secrets.read_file(pathlib.Path("list"))))
+print(flush=True)
+sys.stdin.read()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    keep = os.environ | {"MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, env=keep, **pipes) as child:
+        child.stdout.readline()
+        assert counts(memaudit.scan(pid=child.pid, secrets=secret)) == [(0, 0)]

@@ -31,7 +31,7 @@ class Pattern(NamedTuple):
 
 class Patterns:
     def __init__(self, secrets: Secrets) -> None:
-        self._secrets = secrets
+        self.allocate = secrets.allocate
         self._size = _PADDING
         self.buffer = secrets.allocate(_room_for(secrets.items))
         self.items: list[Pattern] = []
@@ -60,9 +60,10 @@ class Patterns:
         chosen = self.sizes < shorter_than
         positions = expand_runs(self.starts[chosen], self.sizes[chosen] - width + 1)
         # Runs of 00 or FF fill most of memory, and say nothing.
-        blank = np.isin(self.bytes[positions], (0, 0xFF))
-        for offset in range(1, width):
-            blank &= self.bytes[positions + offset] == self.bytes[positions]
+        blank = ((self.bytes == 0) | (self.bytes == 0xFF))[positions]
+        repeats = self.bytes[1:] == self.bytes[:-1]
+        for offset in range(width - 1):
+            blank &= repeats[positions + offset]
         return np.compress(~blank, positions)
 
     def pattern_at(self, positions: Positions) -> Positions:
@@ -105,22 +106,21 @@ class GramIndex(GramFilter):
 
     def __init__(self, patterns: Patterns, width: int, positions: Positions) -> None:
         super().__init__(patterns, width, positions)
-        keys = self._keys_at(patterns.bytes, positions)
+        keys = self._hash_at(patterns.bytes, positions)
         order = np.argsort(keys)
-        self._keys, self._positions = keys[order], positions[order]
-
-    def _keys_at(self, data: Bytes, positions: Positions) -> Words:
-        """Half of each hash, since a whole one could be turned back into its gram."""
-        keys = self._hash_at(data, positions)
-        keys >>= np.uint64(32)
-        return keys
+        # Together these keys would give the secrets away, so they too are locked and wiped.
+        self._keys = np.frombuffer(patterns.allocate(keys.nbytes), np.uint64)
+        keys.take(order, out=self._keys, mode="wrap")
+        keys.fill(0)
+        self._positions = positions[order]
 
     def look_up(self, data: Bytes, positions: Positions) -> tuple[Positions, Positions]:
-        """Pairs of a position in `data` and one in the patterns that probably agree."""
+        """Pairs of a position in `data` and one in the patterns whose grams agree."""
         positions = positions[self.passes(data, positions)]
         if not len(positions):
             return positions, positions
-        keys = self._keys_at(data, positions)
+        keys = self._hash_at(data, positions)
         firsts = np.searchsorted(self._keys, keys)
         counts = np.searchsorted(self._keys, keys, "right") - firsts
+        keys.fill(0)
         return np.repeat(positions, counts), self._positions[expand_runs(firsts, counts)]
