@@ -1,0 +1,1 @@
+"""Whether RAM keeps data across a reboot or a time without power."""

@@ -1,0 +1,134 @@
+"""Write a trial's stamps into the memory modules, past the caches, and read them back."""
+
+import ctypes
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from memaudit.audits.retention import pages
+from memaudit.audits.retention.pages import Frames
+from memaudit.buffer import LockedBuffer, address_of, libc
+from memaudit.capture.pagemap import FRAME_MASK, read_words
+from memaudit.channels.system import anonymous_memory, memory_statistic
+from memaudit.errors import MemauditError
+from memaudit.progress import Progress
+from memaudit.ranges import PAGE_SIZE, Range, total_size
+from memaudit.stamp import Series
+from memaudit.units import MIB, format_size, parse_size
+
+_BLOCK_SIZE = 256 * 1024
+_STEP = 4 * MIB
+_LEAST_HEADROOM = 64 * MIB
+_ASSUMED_CACHE = 32 * MIB
+_LEAST_READ_BACK = 0.99
+
+
+def plant_reserved(series: Series, ranges: list[Range], progress: Progress) -> Frames:
+    """O_SYNC makes the mapping uncached, so both the writing and the control reach the modules."""
+    total, done = 2 * total_size(ranges), 0
+    with LockedBuffer(_BLOCK_SIZE) as staging:
+        for memory, block in _mapped_blocks(ranges):
+            pages.write(staging.view[: block.size], series, _frames_in(block))
+            memory[:] = staging.view[: block.size]
+            progress(done := done + block.size, total)
+        for memory, block in _mapped_blocks(ranges):
+            staging.view[: block.size] = memory
+            if not pages.read_back(staging.view[: block.size], series, _frames_in(block)).all():
+                raise MemauditError(
+                    f"the memory at {block.start:#x} did not read back: reserve another range"
+                )
+            progress(done := done + block.size, total)
+    return np.concatenate([_frames_in(each) for each in ranges])
+
+
+def _mapped_blocks(ranges: list[Range]) -> Iterator[tuple[memoryview, Range]]:
+    with ExitStack() as stack:
+        device = os.open("/dev/mem", os.O_RDWR | os.O_SYNC)
+        stack.callback(os.close, device)
+        for whole in ranges:
+            mapping = stack.enter_context(mmap.mmap(device, whole.size, offset=whole.start))
+            for block in whole.pieces(_BLOCK_SIZE):
+                first, last = block.start - whole.start, block.end - whole.start
+                with memoryview(mapping)[first:last] as memory:
+                    yield memory, block
+
+
+def _frames_in(addresses: Range) -> Frames:
+    return np.arange(addresses.start // PAGE_SIZE, addresses.end // PAGE_SIZE, dtype=np.uint32)
+
+
+@contextmanager
+def plant_free(series: Series, limit: int | None, progress: Progress) -> Iterator[Frames]:
+    """The memory stays ours until the block ends, so saving the trial overwrites none of it."""
+    # Should memory run out all the same, this process is the one to go.
+    Path("/proc/self/oom_score_adj").write_text("1000")
+    with _on_one_processor() as processor, Path("/proc/self/pagemap").open("rb", 0) as pagemap:
+        sweep = np.ones(min(2 * _cache_size(processor), _spare() // 4), np.uint8)
+        size = min(limit or _spare(), _spare()) // PAGE_SIZE * PAGE_SIZE
+        if size <= 0:
+            raise MemauditError(
+                "too little RAM is free to test: close programs, or reserve a range"
+            )
+        memory = anonymous_memory(size)
+        view, base = memoryview(memory), address_of(memory)
+
+        def blocks(part: Range) -> Iterator[tuple[memoryview, Frames]]:
+            for block in part.pieces(_BLOCK_SIZE):
+                words = read_words(pagemap.fileno(), Range(base + block.start, base + block.end))
+                frames = np.frombuffer(words, "<u8") & np.uint64(FRAME_MASK)
+                yield view[block.start : block.end], frames.astype(np.uint32)
+
+        filled = 0
+        for step in Range(0, size).pieces(_STEP):
+            # Others may have taken their share meanwhile.
+            if filled and _spare() < step.size:
+                break
+            _make_resident(base + step.start, step.size)
+            for block, frames in blocks(step):
+                pages.write(block, series, frames)
+            progress(filled := step.end, 2 * size)
+        # User space has no portable way to flush a cache but to fill it with something else.
+        for _ in range(2):
+            sweep += 1
+        kept = []
+        for block, frames in blocks(Range(0, filled)):
+            # A page that the kernel has moved since holds another address's stamps.
+            kept.append(frames[pages.read_back(block, series, frames)])
+            progress(filled + len(kept) * _BLOCK_SIZE, 2 * filled)
+    frames = np.sort(np.concatenate(kept))
+    if (good := len(frames) * PAGE_SIZE) < _LEAST_READ_BACK * filled:
+        raise MemauditError(
+            f"only {format_size(good)} of {format_size(filled)} read back: reserve a range"
+        )
+    yield frames
+
+
+def _spare() -> int:
+    headroom = max(_LEAST_HEADROOM, memory_statistic("MemTotal") // 10)
+    return max(memory_statistic("MemAvailable") - headroom, 0)
+
+
+def _make_resident(address: int, size: int) -> None:
+    """Locked, or the stamps might go to swap. Root without CAP_IPC_LOCK can only touch it."""
+    if libc.mlock(ctypes.c_void_p(address), ctypes.c_size_t(size)):
+        ctypes.memset(address, 0, size)
+
+
+@contextmanager
+def _on_one_processor() -> Iterator[int]:
+    """So that only one set of caches ever holds a stamp."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        yield min(allowed)
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def _cache_size(processor: int) -> int:
+    sizes = Path(f"/sys/devices/system/cpu/cpu{processor}/cache").glob("index*/size")
+    return sum(parse_size(each.read_text()) for each in sizes) or _ASSUMED_CACHE
