@@ -7,11 +7,10 @@ from pathlib import Path
 
 from memaudit.buffer import libc
 from memaudit.errors import MemauditError
+from memaudit.files import file_system_in_ram
 from memaudit.images.sidecar import Sidecar
 from memaudit.units import format_size
 
-# From linux/magic.h.
-_FILE_SYSTEMS_IN_RAM = {0x01021994: "tmpfs", 0x858458F6: "ramfs", 0x958458F6: "hugetlbfs"}
 
 
 def check_destination(path: Path, *, replace: bool) -> None:
@@ -25,9 +24,7 @@ def check_destination(path: Path, *, replace: bool) -> None:
 
 
 def check_not_in_ram(folder: Path) -> None:
-    statfs = (ctypes.c_ulong * 32)()
-    libc.statfs(os.fsencode(folder), statfs)
-    kind = _FILE_SYSTEMS_IN_RAM.get(statfs[0] & 0xFFFFFFFF)
+    kind = file_system_in_ram(folder)
     device = folder.stat().st_dev
     disk = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve().name
     if kind or disk.startswith(("zram", "ram")):

@@ -13,7 +13,7 @@ from memaudit.buffer import locked_ranges
 from memaudit.capture.access import own_status
 from memaudit.capture.pagemap import FRAME_MASK, PRESENT, read_words
 from memaudit.errors import UnreadableError
-from memaudit.images.source import Source
+from memaudit.images.source import SeekableSource, Source
 from memaudit.ranges import PAGE_SIZE, Gap, Range, merge, merge_gaps, subtract
 from memaudit.result import Origin
 from memaudit.units import KIB
@@ -106,30 +106,14 @@ class _OwnPages:
             self._addresses = sorted((word & FRAME_MASK) * PAGE_SIZE for word in present)
 
 
-class DirectSource(MachineSource):
+class DirectSource(MachineSource, SeekableSource):
     """RAM behind a file that can be read at any address."""
-
-    @abstractmethod
-    def read_into(self, address: int, buffer: memoryview) -> None:
-        """Fill all of `buffer`, or raise UnreadableError."""
 
     @abstractmethod
     def unreadable(self, page: memoryview) -> list[Gap]:
         """What it would refuse, or pass off as zeros. `page` is room to try reading into."""
 
-    def read(self, address: int, size: int) -> bytes:
-        buffer = bytearray(size)
-        self.read_into(address, memoryview(buffer))
-        return bytes(buffer)
-
     def read_ram(self, buffer: memoryview) -> Iterator[Range]:
         self.gaps = self.unreadable(buffer[:PAGE_SIZE])
         self.ranges = subtract(self.ram, self.gaps)
-        for whole in self.ranges:
-            for piece in whole.pieces(len(buffer) - len(buffer) % PAGE_SIZE):
-                try:
-                    self.read_into(piece.start, buffer[: piece.size])
-                except UnreadableError as error:
-                    self.gaps.append(Gap(piece.start, piece.end, str(error)))
-                else:
-                    yield piece
+        yield from SeekableSource.read_pass(self, buffer)

@@ -63,7 +63,7 @@ class ProcessSource(SeekableSource):
         self.outside = [
             "the kernel and other processes",
             "memory that it has given back",
-            "files, beyond their pages that it has in use",
+            "the parts of its files that it never touched",
             "video and device memory",
             "CPU registers",
         ]

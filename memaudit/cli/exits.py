@@ -10,7 +10,7 @@ from contextlib import suppress
 import click
 from click.shell_completion import shell_complete
 
-from memaudit.errors import MemauditError
+from memaudit.errors import explain
 from memaudit.text import printable
 
 _VERDICT_CODES = {None: 0, "clean": 0, "found": 1, "inconclusive": 3}
@@ -31,8 +31,6 @@ def exit_code(cli: click.Command) -> int:
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
     except (Exception, KeyboardInterrupt) as error:
-        if os.environ.get("MEMAUDIT_TRACEBACK"):
-            sys.excepthook(type(error), error, error.__traceback__)
         if isinstance(error, BrokenPipeError):
             # Otherwise Python flushes into the closed pipe again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -45,8 +43,6 @@ def exit_code(cli: click.Command) -> int:
 
 def _explain(error: BaseException) -> str:
     match error:
-        case MemauditError():
-            return str(error)
         case click.UsageError(ctx=click.Context() as context):
             message = " ".join(error.format_message().split()).rstrip(".")
             return f"{message} (see `{context.command_path} --help`)"
@@ -54,7 +50,4 @@ def _explain(error: BaseException) -> str:
             return error.format_message()
         case KeyboardInterrupt() | click.Abort():
             return "interrupted"
-        case OSError(strerror=str(reason)):
-            return f"{error.filename}: {reason}" if error.filename else reason
-    # The message of an unforeseen error may quote the memory that was being read.
-    return f"internal error ({type(error).__name__}): set MEMAUDIT_TRACEBACK=1 and report it"
+    return explain(error)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from memaudit.errors import UnreadableError
-from memaudit.ranges import Gap, Range, subtract, total_size
+from memaudit.ranges import PAGE_SIZE, Gap, Range, subtract, total_size
 from memaudit.result import AddressSpace, Origin, Owner
 
 OUTSIDE_RAM = ["files on disk", "swap", "video and device memory"]
@@ -101,7 +101,7 @@ class SeekableSource(Source):
 
     def read_pass(self, buffer: memoryview) -> Iterator[Range]:
         for whole in self.ranges:
-            for piece in whole.pieces(len(buffer)):
+            for piece in whole.pieces(len(buffer) - len(buffer) % PAGE_SIZE):
                 try:
                     self.read_into(piece.start, buffer[: piece.size])
                 except UnreadableError as error:
