@@ -26,10 +26,14 @@ class Kernel:
         self.note = note
         self.release = note.release
         self.damage = Damage()
-        self.program = _empty_program(memory, note)
+        self.program = _empty_program(memory)
         self.find_symbol = lru_cache(None)(self._find_symbol)
         self.type = lru_cache(None)(self.program.type)
         self.offset = lru_cache(None)(self._offset)
+        if vmlinux:
+            # Only relocating DWARF needs this, and it takes 0.1 s to look for drgn's plugins.
+            self.program.set_linux_kernel_custom(note.text, is_live=False)
+        self.program.add_memory_segment(0, WORD_MASK, lambda at, size, *_: memory.read(at, size))
         if vmlinux:
             self._load_debug_information(vmlinux)
         else:
@@ -131,9 +135,6 @@ class Kernel:
             raise UnreadableError(f"{vmlinux} is from another build")
 
 
-def _empty_program(memory: Memory, note: Note) -> drgn.Program:
+def _empty_program(memory: Memory) -> drgn.Program:
     flags = drgn.PlatformFlags.IS_64_BIT | drgn.PlatformFlags.IS_LITTLE_ENDIAN
-    program = drgn.Program(drgn.Platform(memory.paging.architecture, flags))
-    program.set_linux_kernel_custom(note.text, is_live=False)
-    program.add_memory_segment(0, WORD_MASK, lambda address, size, *_: memory.read(address, size))
-    return program
+    return drgn.Program(drgn.Platform(memory.paging.architecture, flags))

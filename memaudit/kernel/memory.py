@@ -1,11 +1,12 @@
 """The kernel's virtual memory.
 
-Only the bytes asked for are read, and nothing but page tables is cached: on a live machine, a
+On a live machine only the bytes asked for are read, and nothing but page tables is cached: a
 cached page would be one more copy of whatever lies beside the structure.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 import stringzilla
@@ -22,6 +23,7 @@ IMAGE_LIMIT = 256 * MIB
 """No kernel's own text and data are larger."""
 
 _READ_LIMIT = 64 * MIB
+_CACHED_PAGES = 8192
 _SEARCH_STEP = 16 * PAGE_SIZE
 
 
@@ -30,6 +32,7 @@ class Memory:
         self.source = source
         self.paging = paging
         self._lowest = (1 << 64) - (1 << paging.address_bits)
+        self._page = lru_cache(_CACHED_PAGES)(self._read_page)
 
     def physical(self, address: int) -> int:
         if self._lowest <= address < 1 << 64:
@@ -53,7 +56,10 @@ class Memory:
         return pieces
 
     def read(self, address: int, size: int) -> bytes:
-        if 0 < size <= PAGE_SIZE - address % PAGE_SIZE:
+        offset = address % PAGE_SIZE
+        if 0 < size <= PAGE_SIZE - offset:
+            if not self.source.live and (page := self._page(address - offset)):
+                return page[offset : offset + size]
             return self.source.read(self.physical(address), size)
         pieces = self.extents(address, size)
         return b"".join(self.source.read(start, end - start) for start, end in pieces)
@@ -85,3 +91,10 @@ class Memory:
 
     def name(self, address: int, limit: int = 64) -> str:
         return decode_name(self.string(address, limit))
+
+    def _read_page(self, address: int) -> bytes | None:
+        """None if the image lacks any of it, as AVML's do the last byte of each range."""
+        try:
+            return self.source.read(self.physical(address), PAGE_SIZE)
+        except UnreadableError:
+            return None

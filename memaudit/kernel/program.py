@@ -24,22 +24,29 @@ __all__ = ["Kernel", "open_kernel", "search_for_kernel"]
 
 _KERNEL_LIMIT = 16
 _UTS_FIELD = 65
+_UNREAD, _UNSUPPORTED, _MISPLACED, _STALE, _UNOPENED = range(1, 6)
+_NOT_IN_PLACE = (
+    "it is not where its note says, so the note is a guest's or an earlier boot's, "
+    "or the image has lost its physical addresses"
+)
 
 
 def open_kernel(source: Source, note_pages: Sequence[int], vmlinux: Path | None = None) -> Kernel:
     """`note_pages` come from `find_note_pages`. UnavailableError says why none will do."""
-    reasons = ["no Linux kernel was found in it (no VMCOREINFO note)"]
+    # Of the notes that fail, the one that got furthest is the likeliest to be the real one.
+    reasons = {0: "no Linux kernel was found in it (no VMCOREINFO note)"}
     kernels = []
     for memory, note in islice(_kernels_in_place(source, note_pages, reasons), _KERNEL_LIMIT):
         try:
             kernel = Kernel(memory, note, vmlinux)
-            _require_own_page_array(kernel)
+            if _has_own_page_array(kernel):
+                kernels.append(kernel)
+            else:
+                reasons[_STALE] = _reason(note, "it is left over from an earlier boot")
         except DAMAGE as error:
-            reasons.append(_reason(note, error))
-        else:
-            kernels.append(kernel)
+            reasons[_UNOPENED] = _reason(note, _cause(error))
     if not kernels:
-        raise UnavailableError(reasons[-1])
+        raise UnavailableError(reasons[max(reasons)])
     return kernels[0] if len(kernels) == 1 else max(kernels, key=_signs_of_life)
 
 
@@ -49,17 +56,17 @@ def search_for_kernel(
     """For commands that make no pass of their own."""
     note_pages: list[int] = []
     done = 0
-    with mmap.mmap(-1, 4 * MIB) as pages, memoryview(pages) as buffer:
-        for piece in source.read_pass(buffer):
-            note_pages += find_note_pages(buffer[: piece.size], piece.start)
-            done += piece.size
-            progress(done, source.expected_size)
+    buffer = memoryview(mmap.mmap(-1, 4 * MIB))
+    for piece in source.read_pass(buffer):
+        note_pages += find_note_pages(buffer[: piece.size], piece.start)
+        done += piece.size
+        progress(done, source.expected_size)
     source.finish()
     return open_kernel(source, note_pages, vmlinux)
 
 
 def _kernels_in_place(
-    source: Source, note_pages: Sequence[int], reasons: list[str]
+    source: Source, note_pages: Sequence[int], reasons: dict[int, str]
 ) -> Iterator[tuple[Memory, Note]]:
     """Those whose page tables lead to their own name, as a guest's or a cached file's do not."""
     seen = set()
@@ -67,7 +74,7 @@ def _kernels_in_place(
         try:
             note = Note.parse(source.read(page, PAGE_SIZE))
         except UnreadableError as error:
-            reasons[0] = f"its kernel cannot be read: {error}"
+            reasons[_UNREAD] = f"its kernel cannot be read: {error}"
             continue
         if (identity := hash(note.text.partition("CRASHTIME=")[0])) in seen:
             continue
@@ -75,18 +82,12 @@ def _kernels_in_place(
         try:
             memory = Memory(source, paging_for(source, note))
         except DAMAGE as error:
-            reasons.insert(1, _reason(note, error))
+            reasons[_UNSUPPORTED] = _reason(note, _cause(error))
             continue
         if _finds_own_name(memory, note):
             yield memory, note
         else:
-            reasons[0] = _reason(note, UnreadableError(_NOT_IN_PLACE))
-
-
-_NOT_IN_PLACE = (
-    "it is not where its note says, so the note is a guest's or an earlier boot's, "
-    "or the image has lost its physical addresses"
-)
+            reasons[_MISPLACED] = _reason(note, _NOT_IN_PLACE)
 
 
 def _finds_own_name(memory: Memory, note: Note) -> bool:
@@ -98,12 +99,11 @@ def _finds_own_name(memory: Memory, note: Note) -> bool:
     return False
 
 
-def _require_own_page_array(kernel: Kernel) -> None:
+def _has_own_page_array(kernel: Kernel) -> bool:
     """A later boot reuses the page array, and in it the earlier kernel's text is not reserved."""
     start = kernel.memory.physical(kernel.note["SYMBOL(_stext)"]) // PAGE_SIZE
     pages = PageArray(kernel).describe(np.arange(start, start + 512))
-    if np.mean(pages.reserved) < 0.9:
-        raise UnreadableError("it is left over from an earlier boot")
+    return bool(np.mean(pages.reserved) > 0.9)
 
 
 def _signs_of_life(kernel: Kernel) -> tuple[bool, int]:
@@ -122,6 +122,11 @@ def _signs_of_life(kernel: Kernel) -> tuple[bool, int]:
     return closed, seconds
 
 
-def _reason(note: Note, error: Exception) -> str:
-    cause = error if isinstance(error, UnreadableError) else "its structures are not as expected"
+def _cause(error: Exception) -> str:
+    return (
+        str(error) if isinstance(error, UnreadableError) else "its structures are not as expected"
+    )
+
+
+def _reason(note: Note, cause: str) -> str:
     return f"Linux {note.release} cannot be opened: {cause}"

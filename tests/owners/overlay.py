@@ -13,6 +13,8 @@ class Overlay(SeekableSource):
         super().__init__(below.origin, below.scope)
         self.below = below
         self.ranges = below.ranges
+        # As on a live machine, structures are then read field by field, which `reads` records.
+        self.live = True
         self.reads = set()
         self._changes = sorted((changes or {}).items())
         self._longest = max((len(data) for _, data in self._changes), default=0)
