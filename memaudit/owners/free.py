@@ -12,9 +12,8 @@ from memaudit.kernel.walks import address_of, list_nodes
 from memaudit.owners.claims import Claim
 from memaudit.owners.mappings import ANONYMOUS, MAPPING_BITS
 from memaudit.owners.tasks import Tasks
-from memaudit.result import Owner
+from memaudit.result import FREED_OWNER, Owner
 
-_FREE = Owner(kind="free", label="freed pages, not yet reused", allocated=False)
 _POOLED = Owner(kind="free", label="freed huge pages, kept in their pool", allocated=False)
 
 _HUGE_SIZE_LIMIT = 16
@@ -39,7 +38,7 @@ class FreePages:
         return free
 
     def claims(self, pages: Pages) -> Iterator[Claim]:
-        yield Claim.of_pages(_FREE, pages.pfn)
+        yield Claim.of_pages(FREED_OWNER, pages.pfn)
 
     @cached_property
     def _on_cpu_lists(self) -> Numbers:

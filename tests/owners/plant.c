@@ -401,6 +401,11 @@ static void kernel_memory(char *stack)
 
 	TRUTH("vmalloc", "\"address\": %ld", physical(mark(values + 2 * PAGE, "vmalloc")));
 	MUST(munmap(values, 4 * PAGE));
+	FILE *areas = fopen("/proc/vmallocinfo", "r");
+	char line[256], caller[128];
+	while (fgets(line, sizeof(line), areas))
+		if (strstr(line, " vmalloc user") && sscanf(line, "%*s %*s %127[^/]", caller) == 1)
+			TRUTH("vmalloc", "\"detail\": \"%s\"", caller);
 	MUST(setdomainname(mark(staging, "kernel-image"), MARKER));
 	explicit_bzero(staging, MARKER);
 }

@@ -64,7 +64,7 @@ EXPECTED = {
     "slab": {"kind": "slab", "allocated": True, "detail": None},
     "slab-freed": {"kind": "slab", "allocated": False, "detail": None},
     "kernel-stack": {"kind": "kernel-stack", "process": "kernel_stack"},
-    "vmalloc": {"kind": "vmalloc", "label": "vmalloc area of array_map_alloc"},
+    "vmalloc": {"kind": "vmalloc", "detail": "as /proc/vmallocinfo has it"},
     "kernel-image": {"kind": "kernel-image"},
     "freed": {"kind": "free", "allocated": False, "pids": ()},
 }
