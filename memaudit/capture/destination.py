@@ -1,16 +1,13 @@
 """Checks on where an image is to go, made before any memory is read."""
 
-import ctypes
 import os
 import shutil
 from pathlib import Path
 
-from memaudit.buffer import libc
 from memaudit.errors import MemauditError
 from memaudit.files import file_system_in_ram
 from memaudit.images.sidecar import Sidecar
 from memaudit.units import format_size
-
 
 
 def check_destination(path: Path, *, replace: bool) -> None:
