@@ -46,11 +46,14 @@ def cron_files(command: Sequence[str], seconds: int) -> dict[Path, str]:
 
 
 def systemd_files(command: Sequence[str], seconds: int) -> dict[Path, str]:
-    line = " ".join(map(_systemd_word, _checked(command)))
     return {
-        SERVICE_FILE: _fill(SERVICE_FILE.name, seconds, command=line),
+        SERVICE_FILE: _fill(SERVICE_FILE.name, seconds, command=systemd_command(command)),
         TIMER_FILE: _fill(TIMER_FILE.name, seconds),
     }
+
+
+def systemd_command(command: Sequence[str]) -> str:
+    return " ".join(map(_systemd_word, _checked(command)))
 
 
 def _systemd_word(word: str) -> str:

@@ -32,7 +32,15 @@ class Change(NamedTuple):
 
 def choose_scheduler() -> str:
     """Cron where there is one, because it mails the news."""
-    return "systemd" if _systemd_runs() and not _cron_exists() else "cron"
+    return "systemd" if systemd_runs() and not _cron_exists() else "cron"
+
+
+def own_command(*arguments: str) -> list[str]:
+    """Runs this memaudit, on this state folder, with no help from the environment."""
+    command = [*trust.PYTHON, "-m", "memaudit", *arguments]
+    if os.environ.get("MEMAUDIT_HOME"):
+        return ["/usr/bin/env", f"MEMAUDIT_HOME={state.home().absolute()}", *command]
+    return command
 
 
 def plan_install(scheduler: str, interval: float, options: Sequence[str]) -> list[Change]:
@@ -40,10 +48,9 @@ def plan_install(scheduler: str, interval: float, options: Sequence[str]) -> lis
     if not _SHORTEST_INTERVAL <= interval <= _LONGEST_INTERVAL:
         raise MemauditError("the interval must be from 1m to 366d")
     seconds = round(interval)
-    home = [f"MEMAUDIT_HOME={state.home().absolute()}"] if os.environ.get("MEMAUDIT_HOME") else []
-    command = [*trust.PYTHON, "-m", "memaudit", "daily", f"--every={seconds}s", *options]
+    command = own_command("daily", f"--every={seconds}s", *options)
     make = job_files.cron_files if scheduler == "cron" else job_files.systemd_files
-    files = make(["/usr/bin/env", *home, *command] if home else command, seconds)
+    files = make(command, seconds)
     ours = _our_job_files()
     for path in files:
         if os.path.lexists(path) and path not in ours:
@@ -79,14 +86,14 @@ def require_root() -> None:
 def require_scheduler(scheduler: str) -> None:
     if scheduler == "cron" and not _cron_exists():
         raise UnavailableError("there is no cron here: install the package cron")
-    if scheduler == "systemd" and not _systemd_runs():
+    if scheduler == "systemd" and not systemd_runs():
         raise UnavailableError("systemd is not running here: use --via cron")
 
 
 def apply(changes: Sequence[Change]) -> None:
     needed = [change for change in changes if change.needed]
-    if Change(TIMER_FILE, None) in needed and _systemd_runs():
-        _systemctl("disable", "--now", TIMER_FILE.name)
+    if Change(TIMER_FILE, None) in needed and systemd_runs():
+        systemctl("disable", "--now", TIMER_FILE.name)
     for path, text in needed:
         if text is None:
             path.unlink()
@@ -96,10 +103,10 @@ def apply(changes: Sequence[Change]) -> None:
     if Change(DEFAULT_PATH, None) in needed:
         with suppress(OSError):
             DEFAULT_PATH.parent.rmdir()
-    if any(change.path.parent == TIMER_FILE.parent for change in needed) and _systemd_runs():
-        _systemctl("daemon-reload")
+    if any(change.path.parent == TIMER_FILE.parent for change in needed) and systemd_runs():
+        systemctl("daemon-reload")
     if any(change.path == TIMER_FILE and change.text for change in changes):
-        _systemctl("enable", "--now", TIMER_FILE.name)
+        systemctl("enable", "--now", TIMER_FILE.name)
 
 
 def _our_job_files() -> list[Path]:
@@ -112,9 +119,9 @@ def _cron_exists() -> bool:
     return CRON_FILE.parent.is_dir() and bool(find_tool("cron") or find_tool("crond"))
 
 
-def _systemd_runs() -> bool:
+def systemd_runs() -> bool:
     return Path("/run/systemd/system").is_dir()
 
 
-def _systemctl(*arguments: str) -> None:
+def systemctl(*arguments: str) -> None:
     run_tool("systemctl", *arguments, package="systemd")

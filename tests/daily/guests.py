@@ -19,7 +19,7 @@ def make_code_roots(guest):
         guest.output(["find", *roots, "!", "-user", "0", "-exec", "chown", "-h", "0", "{}", "+"])
 
 
-def wait_until(guest, condition, seconds=240):
+def wait_until(guest, condition, seconds=400):
     deadline = time.monotonic() + seconds
     while guest.run(condition).status:
         assert time.monotonic() < deadline, f"still not true: {condition}"

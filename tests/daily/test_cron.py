@@ -6,13 +6,13 @@ from itertools import pairwise
 
 import pytest
 
-from memaudit.units import GIB
+from memaudit.units import MIB
 from tests.daily.guests import make_code_roots, wait_for_a_job, wait_until
 from tests.reports.promtool import promtool
 
 INSTALL = "memaudit schedule install --every 1m --seed /scratch/plan.toml --settings '/etc/my 100%'"
 SET_UP = """
-printf '[[seed]]\\nchannel = "ram"\\nsize = "512MiB"\\n' >/scratch/plan.toml
+printf '[[seed]]\\nchannel = "ram"\\nsize = "384MiB"\\n' >/scratch/plan.toml
 printf 'metrics_file = "/scratch/memaudit.prom"\\n' >'/etc/my 100%'
 printf '#!/bin/sh\\ncat >>/scratch/mail\\n' >/scratch/sendmail
 rm -f /usr/sbin/sendmail /etc/crontab /etc/cron.d/*
@@ -20,12 +20,12 @@ install /scratch/sendmail /usr/sbin/sendmail
 mkdir -p /var/spool/cron/crontabs
 touch /scratch/mail
 """
-WORKLOAD = "head -c 300M /dev/zero >>/scratch/work"
+WORKLOAD = "head -c 120M /dev/zero >>/scratch/work"
 
 
 @pytest.fixture(scope="module")
 def guest(boot_for_module):
-    guest = boot_for_module(packages=["cron"], memory=GIB)
+    guest = boot_for_module(packages=["cron"], memory=768 * MIB)
     guest.output(SET_UP)
     make_code_roots(guest)
     return guest

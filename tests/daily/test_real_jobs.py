@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from memaudit.units import MIB
 from tests.daily.guests import make_code_roots, wait_for_a_job, wait_until
 from tests.reports.samples import __file__ as samples_file
 
@@ -22,7 +23,7 @@ for day in itertools.count():
 
 @pytest.fixture(scope="module")
 def guest(boot_for_module):
-    return boot_for_module()
+    return boot_for_module(memory=256 * MIB)
 
 
 def scans_in(guest, home):
@@ -31,10 +32,10 @@ def scans_in(guest, home):
 
 
 def test_a_systemd_timer_scans_again_and_after_a_boot(boot):
-    guest = boot(init="systemd")
+    guest = boot(init="systemd", memory=256 * MIB)
     make_code_roots(guest)
     settings = '/etc/my "100%" $HOME'
-    guest.output(["tee", settings], stdin=b'metrics_file = "/scratch/memaudit.prom"')
+    guest.run(["tee", settings], stdin=b'metrics_file = "/scratch/memaudit.prom"').check()
     install = ["memaudit", "schedule", "install", "--via=systemd", "--every=61s"]
     guest.output([*install, "--settings", settings])
     wait_for_a_job(guest)
