@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memaudit.audits.retention import units
-from memaudit.audits.schedule import _systemctl, _systemd_runs
+from memaudit.audits.schedule import systemctl, systemd_runs
 from memaudit.capture.tools import run_tool
 from memaudit.errors import MemauditError, UnavailableError
 from memaudit.history.trials import Event
@@ -46,7 +46,7 @@ def prepared(step: Step | None) -> Iterator[None]:
         elif step and step.event == "soft-off":
             _set_alarm(step.off_seconds + LONGEST_OFF)
             undo.callback(_ALARM.write_text, "0")
-            if _systemd_runs():
+            if systemd_runs():
                 units.install_alarm(_ALARM, round(step.off_seconds))
         yield
         undo.pop_all()
@@ -60,11 +60,11 @@ def trigger(step: Step) -> None:
             Path("/sys/kernel/reboot/mode").write_text("warm")
     if step.event == "soft-off":
         # Under systemd this one is a fallback: the unit sets the real one.
-        _set_alarm(step.off_seconds + (SHUTDOWN_SECONDS if _systemd_runs() else 0))
+        _set_alarm(step.off_seconds + (SHUTDOWN_SECONDS if systemd_runs() else 0))
     action = {"warm": "reboot", "kexec": "kexec", "soft-off": "poweroff"}[step.event]
-    if _systemd_runs():
+    if systemd_runs():
         # Not `systemctl reboot`, which may choose a kexec or a restart of user space instead.
-        _systemctl("start", "--no-block", "--job-mode=replace-irreversibly", f"{action}.target")
+        systemctl("start", "--no-block", "--job-mode=replace-irreversibly", f"{action}.target")
     elif step.event == "kexec":
         _kexec("--exec")
     else:

@@ -6,8 +6,8 @@ from string import Template
 
 from memaudit import state
 from memaudit.audits import trust
-from memaudit.audits.job_files import _checked, _systemd_word
-from memaudit.audits.schedule import _systemctl, _systemd_runs
+from memaudit.audits.job_files import systemd_command
+from memaudit.audits.schedule import systemctl, systemd_runs
 from memaudit.errors import MemauditError
 from memaudit.files import write_atomically
 
@@ -19,7 +19,7 @@ _ALARM_LINK = _ALARM.parent / "poweroff.target.wants" / _ALARM.name
 
 def obstacle() -> str | None:
     """Why the next boot cannot check by itself."""
-    if not _systemd_runs():
+    if not systemd_runs():
         return "systemd is not running here"
     try:
         trust.require_root_only([state.private_folder(), *trust.code_paths()])
@@ -31,13 +31,13 @@ def obstacle() -> str | None:
 def install_check() -> None:
     home = f"MEMAUDIT_HOME={state.home().absolute()}"
     command = ["/usr/bin/env", home, *trust.PYTHON, "-m", "memaudit", "retention", "resume"]
-    line = " ".join(map(_systemd_word, _checked(command)))
+    line = systemd_command(command)
     _install(_CHECK, _CHECK_LINK, command=line, files=f"{_CHECK_LINK} {_CHECK}")
 
 
 def install_alarm(alarm: Path, seconds: int) -> None:
     _install(_ALARM, _ALARM_LINK, alarm=str(alarm), seconds=str(seconds))
-    _systemctl("daemon-reload")
+    systemctl("daemon-reload")
 
 
 def remove() -> None:
