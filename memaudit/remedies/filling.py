@@ -1,0 +1,113 @@
+"""Overwrite free RAM by taking it, without ever running the machine out of memory.
+
+The kernel keeps a reserve of free pages, so no single fill reaches them all. But it has separate
+free lists for movable and unmovable memory, and empties the list that is asked for before it
+borrows from the other. A fill with pipe buffers, which are unmovable, leaves only movable pages in
+the reserve; a fill with anonymous memory then takes exactly those first.
+"""
+
+import fcntl
+import itertools
+import mmap
+import os
+import resource
+import select
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from memaudit.buffer import libc
+from memaudit.channels.system import end_with_parent, fork, uninterrupted
+from memaudit.progress import Progress
+from memaudit.remedies.zones import Unreached, room
+from memaudit.units import KIB, MIB
+
+_LEAST_PASSES, _MOST_PASSES = 2, 12
+_FRUITLESS_PASSES = 3
+_SMALLEST_STEP, _LARGEST_STEP = 256 * KIB, 256 * MIB
+_PIPE_SIZE = 1 * MIB
+_PR_SET_NAME, _PR_SET_THP_DISABLE = 15, 41
+_TICK_SECONDS = 0.1
+
+Release = Callable[[], None]
+Take = Callable[[int], Iterator[Release]]
+"""Takes and overwrites that many bytes."""
+
+
+def overwrite_free_memory(progress: Progress) -> int:
+    """Returns the bytes of free memory that no pass could reach."""
+    unreached, size = Unreached(), room()
+    left: list[int] = []
+
+    def report() -> None:
+        progress(len(left) * size + max(size - room(), 0), max(len(left) + 1, _LEAST_PASSES) * size)
+
+    ways = itertools.cycle((_take_in_pipes, _take_anonymous))
+    for take in itertools.islice(ways, _MOST_PASSES):
+        with _memory_filled(take, report):
+            unreached.look()
+        left.append(unreached.size)
+        is_done = len(left) >= _LEAST_PASSES and not unreached.size
+        if is_done or left.count(unreached.size) > _FRUITLESS_PASSES:
+            break
+    return unreached.size
+
+
+@contextmanager
+def _memory_filled(take: Take, tick: Callable[[], None]) -> Iterator[None]:
+    # Each CPU has free pages of its own, which only a process on it can get.
+    with suppress(OSError):
+        os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))
+    cpus = os.sched_getaffinity(0)
+    with ExitStack() as fillers:
+        all_done, busy = os.pipe()
+        fillers.callback(os.close, all_done)
+        for cpu in cpus:
+            with uninterrupted():
+                pid = fork(partial(_fill, take, cpu, len(cpus), busy))
+            fillers.callback(os.waitpid, pid, 0)
+            fillers.callback(os.kill, pid, signal.SIGTERM)
+        os.close(busy)
+        while not select.select([all_done], [], [], _TICK_SECONDS)[0]:
+            tick()
+        yield
+
+
+def _fill(take: Take, cpu: int, fillers: int, busy: int) -> bool:
+    end_with_parent(signal.SIGKILL)
+    # Should another program want memory meanwhile, the OOM killer takes this process first.
+    Path("/proc/self/oom_score_adj").write_text("1000")
+    libc.prctl(_PR_SET_NAME, b"memaudit-fill")
+    # Huge pages would pass over the small free blocks.
+    libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    os.sched_setaffinity(0, [cpu])
+    with suppress(ValueError):
+        most_files = int(Path("/proc/sys/fs/nr_open").read_text())
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    taken: list[Release] = []
+    with suppress(OSError, MemoryError):
+        while (share := room() // fillers) >= _SMALLEST_STEP and not signal.sigpending():
+            taken += take(min(max(share // 2, _SMALLEST_STEP), _LARGEST_STEP))
+    os.close(busy)
+    signal.sigwait([signal.SIGTERM])
+    # What is freed last is reused first: here, the block that this pass did not quite use up.
+    for release in taken:
+        release()
+    return True
+
+
+def _take_anonymous(size: int) -> Iterator[Release]:
+    """The kernel zeroes each page that it maps."""
+    yield mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close
+
+
+def _take_in_pipes(size: int) -> Iterator[Release]:
+    zeros = memoryview(bytes(_PIPE_SIZE))
+    for left in range(size, 0, -_PIPE_SIZE):
+        reader, writer = os.pipe2(os.O_NONBLOCK)
+        fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+        os.write(writer, zeros[:left])
+        os.close(writer)
+        yield partial(os.close, reader)

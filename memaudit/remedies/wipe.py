@@ -1,0 +1,39 @@
+"""Erase all that no living owner holds."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from memaudit.progress import Bar
+from memaudit.units import format_size
+
+# The kernel keeps a few free pages for interrupts, and gives them to no program.
+_UNREACHED_SHARE_ALLOWED = 0.0001
+
+
+def drop_caches() -> None:
+    os.sync()
+    Path("/proc/sys/vm/drop_caches").write_text("3")
+    # Empty slabs then go back to the free pages.
+    for cache in Path("/sys/kernel/slab").glob("*"):
+        with suppress(OSError):
+            if not cache.is_symlink():
+                (cache / "shrink").write_text("1")
+
+
+def wipe(bar: Bar, *, swap: bool = False) -> list[str]:
+    """Returns the doubts that it did the whole job."""
+    # Imported here for the sake of private sessions, which mostly need no NumPy.
+    from memaudit.remedies.filling import overwrite_free_memory
+    from memaudit.remedies.swap_wiping import overwrite_swap
+
+    drop_caches()
+    if swap:
+        with bar("Wiping swap") as progress:
+            overwrite_swap(progress)
+    with bar("Wiping RAM") as progress:
+        unreached = overwrite_free_memory(progress)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if unreached > memory * _UNREACHED_SHARE_ALLOWED:
+        return [f"{format_size(unreached)} of free memory could not be overwritten"]
+    return []

@@ -1,0 +1,71 @@
+"""The page allocator's zones: how much they can give, and which of their pages are free."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from pyroaring import BitMap64
+
+from memaudit.ranges import PAGE_SIZE
+
+_BUDDY_FLAG = np.uint64(1 << 10)
+_FRAMES_PER_READ = 1 << 13
+_ZONE = re.compile(
+    r"pages free +(\d+).*?high +(\d+).*?spanned +(\d+).*?managed +(\d+).*?protection: \(([^)]*)\)"
+    r".*?start_pfn: +(\d+)",
+    re.DOTALL,
+)
+
+
+class Zone(NamedTuple):
+    """All in pages."""
+
+    frames: range
+    free: int
+    reserve: int
+    """With fewer free, the kernel soon evicts caches and swaps programs out."""
+
+
+def parse_zones(zoneinfo: str) -> list[Zone]:
+    """Those that programs can get pages from: a large machine keeps its lowest for devices."""
+    zones = []
+    for match in filter(None, map(_ZONE.search, zoneinfo.split("Node "))):
+        free, high, spanned, managed, start = map(int, match.group(1, 2, 3, 4, 6))
+        protection = max(map(int, match[5].split(",")))
+        if protection < managed:
+            zones.append(Zone(range(start, start + spanned), free, high + protection))
+    return zones
+
+
+def read_zones() -> list[Zone]:
+    return parse_zones(Path("/proc/zoneinfo").read_text())
+
+
+def room() -> int:
+    """The bytes that can be taken without putting any pressure on other programs."""
+    return PAGE_SIZE * sum(max(zone.free - zone.reserve, 0) for zone in read_zones())
+
+
+class Unreached:
+    """The pages that were free at every look. Any other has had a new owner since."""
+
+    def __init__(self) -> None:
+        self._spans = [zone.frames for zone in read_zones()]
+        self._frames: BitMap64 | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self._frames or ()) * PAGE_SIZE
+
+    def look(self) -> None:
+        """Call it while memory is full, when few pages are free."""
+        free = BitMap64()
+        with Path("/proc/kpageflags").open("rb", 0) as file:
+            for span in self._spans:
+                for start in span[::_FRAMES_PER_READ]:
+                    file.seek(8 * start)
+                    words = file.read(8 * min(_FRAMES_PER_READ, span.stop - start))
+                    is_free = np.frombuffer(words, np.uint64) & _BUDDY_FLAG
+                    free.update((np.flatnonzero(is_free) + start).tolist())
+        self._frames = free if self._frames is None else free & self._frames
