@@ -1,0 +1,1 @@
+"""A session that leaves nothing. docs/remedies.md says what it covers."""
