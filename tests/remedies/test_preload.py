@@ -1,0 +1,47 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from memaudit.remedies.private.preload import scrub_library
+
+pytestmark = pytest.mark.slow
+
+BUSY_PROGRAM = """
+import hashlib, json, subprocess, time
+from concurrent.futures import ThreadPoolExecutor
+
+def work(number):
+    text = bytearray()
+    for piece in range(3000):
+        text += json.dumps({"n": [number] * (piece % 50)}).encode()
+    time.sleep(0.05)
+    sorted_text = subprocess.run(["sort"], input=text, capture_output=True).stdout
+    return hashlib.sha256(sorted_text).hexdigest()
+
+print(*ThreadPoolExecutor(4).map(work, range(8)))
+"""
+
+
+def output(command, **variables):
+    environment = os.environ | variables
+    return subprocess.run(command, env=environment, capture_output=True, check=True).stdout.decode()
+
+
+def test_dropped_secrets_are_cleared_and_live_ones_kept(tmp_path):
+    probe = tmp_path / "probe"
+    output(["cc", "-O0", "-w", "-pthread", "-o", probe, Path(__file__).with_name("scrub_probe.c")])
+    plain, scrubbed = (
+        dict(map(str.split, output([probe], LD_PRELOAD=library).splitlines()[1:]))
+        for library in ("", scrub_library())
+    )
+    assert len(plain) == 10
+    assert "0" not in plain.values()
+    assert scrubbed == {name: n if name.startswith("live") else "0" for name, n in plain.items()}
+
+
+def test_a_threaded_program_computes_the_same():
+    command = [sys.executable, "-c", BUSY_PROGRAM]
+    assert output(command, LD_PRELOAD=scrub_library(), PYTHONMALLOC="malloc") == output(command)

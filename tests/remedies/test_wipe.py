@@ -1,0 +1,97 @@
+import json
+
+import pytest
+
+from memaudit.remedies.zones import parse_zones
+from memaudit.units import MIB
+from tests.remedies.outside import left, seed
+
+BYSTANDER = """
+import signal
+memory = bytearray(b"kept") * (50 << 20)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+print("holding", flush=True)
+signal.sigwait([signal.SIGUSR1])
+print(memory.count(b"kept") == 50 << 20)
+"""
+WATCH_FILLERS = """
+until pids=$(pgrep -x memaudit-fill) && [ $(echo $pids | wc -w) = 2 ]; do sleep 0.2; done
+for pid in $pids; do cat /proc/$pid/oom_score_adj; done
+"""
+
+
+@pytest.fixture(scope="module")
+def guest(boot_for_module):
+    return boot_for_module(cpus=2, disks=[24 * MIB])
+
+
+def test_no_freed_stamp_is_left_but_only_after_a_yes(guest):
+    run = seed(guest, "--size 256MiB")
+    refused = guest.run("memaudit wipe", stdin=b"n\n").check(2)
+    assert "nothing was wiped" in refused.stderr
+    assert left(guest, run)["ram"] > 200 * MIB // 32
+
+    wiped = guest.run("memaudit wipe --json", stdin=b"Yes\r\n")
+    assert left(guest, run) == {}
+    result = json.loads(wiped.check().stdout)
+    assert result["verdict"] == "clean"
+    assert [(each["run"], each["copies"]) for each in result["needles"]] == [(run, 0)]
+
+
+def test_swap_is_wiped_and_the_living_are_listed_and_left_alone(guest):
+    guest.output("mkswap -L kept /dev/vdb && swapon -p 7 /dev/vdb")
+    swapped = seed(guest, "-c swap --size 4MiB")
+    assert left(guest, swapped, guest.disks[1])["swap"] > 100_000
+    bystander = guest.spawn(["python3", "-c", BYSTANDER])
+    server = guest.spawn("exec memaudit seed -c heap --hold 1h")
+    bystander.wait_for_output("holding")
+    server.wait_for_output("Holding")
+    watcher = guest.spawn(WATCH_FILLERS)
+    swapped_out = guest.output("grep pswpout /proc/vmstat")
+
+    result = json.loads(guest.run("memaudit wipe --yes --swap --json").check(1).stdout)
+
+    owners = {(each["kind"], each["process"]) for each in result["owners"]}
+    assert owners == {("process", "seed-heap")}
+    assert left(guest, swapped, guest.disks[1]) == left(guest, swapped) == {}
+    assert guest.output("swapon --show=LABEL,PRIO --noheadings").split() == ["kept", "7"]
+    assert guest.output("grep pswpout /proc/vmstat") == swapped_out
+    assert guest.output("grep oom_kill /proc/vmstat").split() == ["oom_kill", "0"]
+    assert set(watcher.wait(30).stdout.split()) == {"1000"}
+    guest.output(f"kill -USR1 {bystander.pid}")
+    assert "True" in bystander.wait().check().stdout
+    server.kill()
+
+
+def test_it_takes_root(guest):
+    refused = guest.run("setpriv --reuid 1000 --regid 1000 --clear-groups memaudit wipe --yes")
+    assert "sudo" in refused.check(2).stderr
+
+
+@pytest.mark.extended
+def test_two_zones_and_huge_pages_on_a_new_kernel(boot):
+    guest = boot(kernel="6.12", memory=3072 * MIB, cpus=2)
+    run = seed(guest, "--size 2GiB")
+    guest.output("memaudit wipe --yes", timeout=800)
+    assert left(guest, run) == {}
+
+
+@pytest.mark.extended
+def test_a_machine_that_forbids_scans_is_wiped_but_not_called_clean(boot):
+    guest = boot(append="lockdown=confidentiality")
+    run = seed(guest, "")
+    assert "not scanned" in guest.run("memaudit wipe --yes").check(3).stdout
+    assert left(guest, run) == {}
+
+
+def test_a_zone_that_is_kept_for_devices_offers_no_room():
+    def zone(name, managed, protection, start):
+        return (
+            f"Node 0, zone {name}\n  pages free 900\n min 10\n low 20\n high 30\n"
+            f" spanned 4096\n present 4000\n managed {managed}\n protection: ({protection})\n"
+            f"  pagesets\n cpu: 0\n high: 378\n  start_pfn: {start}\n"
+        )
+
+    empty = "Node 0, zone Movable\n pages free 0\n high 0\n spanned 0\n managed 0\n"
+    text = zone("DMA", 3840, "0, 9, 4000", 1) + zone("DMA32", 4000, "0, 0, 70", 4096) + empty
+    assert parse_zones(text) == [(range(4096, 8192), 900, 100)]
