@@ -6,7 +6,7 @@ from memaudit.units import format_duration, format_size
 EVENT_NAMES: dict[Event | None, str] = {
     "warm": "Warm reboot",
     "kexec": "kexec",
-    "soft-off": "Soft-off (standby power on)",
+    "soft-off": "Soft-off",
     "power-cut": "Power cut",
     None: "Not stated",
 }

@@ -1,6 +1,7 @@
 """Reboot, kexec, or switch off until the clock's alarm rings."""
 
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -53,6 +54,9 @@ def prepared(step: Step | None) -> Iterator[None]:
 
 
 def trigger(step: Step) -> None:
+    # The shutdown that this starts must not pass for an interruption, which would undo the trial.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
     os.sync()
     if step.event == "warm":
         # Before Linux 5.11 only the boot option reboot=warm says this.
