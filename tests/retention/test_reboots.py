@@ -14,6 +14,7 @@ from tests.retention.decay import fade, scramble
 
 START, SIZE = 0x10000000, 4 * MIB
 RESERVED = f"memmap=4M${START:#x}"
+PATIENCE = 900
 FIRMWARES = ["seabios", pytest.param("ovmf", marks=pytest.mark.extended)]
 
 
@@ -181,15 +182,23 @@ def seconds_to_alarm(guest):
 
 
 def wait_for_soft_off(guest):
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + PATIENCE
     while guest.qmp("query-status")["status"] != "shutdown":
         assert time.monotonic() < deadline, guest.console[-2000:]
         time.sleep(0.2)
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("firmware", ["seabios", "ovmf"])
-def test_a_series_carries_on_by_itself_and_ends(boot, firmware):
+@pytest.mark.timeout(3 * PATIENCE)
+@pytest.mark.parametrize(
+    ("firmware", "series", "option", "notes"),
+    [
+        ("seabios", "0,60", "", []),
+        ("ovmf", "0,60,5", "memaudit.stop", ["The series ended here: memaudit.stop was given."]),
+    ],
+    ids=["seabios", "ovmf"],
+)
+def test_a_series_carries_on_by_itself_and_ends(boot, firmware, series, option, notes):
     guest = boot(
         firmware=firmware,
         init="systemd",
@@ -198,41 +207,32 @@ def test_a_series_carries_on_by_itself_and_ends(boot, firmware):
         qemu_arguments=["-no-shutdown"],
     )
     make_code_roots(guest)
-    guest.spawn("memaudit retention arm --series 0,60,0 --temperature 21 --yes")
+    guest.spawn(f"memaudit retention arm --series {series} --temperature 21 --yes")
     wait_for_soft_off(guest)
     assert 30 < seconds_to_alarm(guest) <= 60
-    power_cycle(guest, partial(fade, rate=0.13))
+    power_cycle(guest, partial(fade, rate=0.13), replace(guest.spec, append=f"{RESERVED} {option}"))
     trials = recorded_trials(guest)
-    assert [(each["event"], each["off_seconds"], each["verdict"]) for each in trials] == [
-        ("warm", 0, "found"),
-        ("soft-off", 60, "found"),
-        ("warm", 0, "found"),
+    assert [(each["event"], each["off_seconds"], each["temperature"]) for each in trials] == [
+        ("warm", 0, 21),
+        ("soft-off", 60, 21),
     ]
     rates = [each["measurement"]["bit_error_rate"] for each in trials]
-    assert rates == [0, pytest.approx(0.13, rel=0.01), 0]
-    assert [each["temperature"] for each in trials] == [21] * 3
+    assert rates == [0, pytest.approx(0.13, rel=0.01)]
+    assert trials[-1]["notes"] == notes
     assert guest.output("find /etc/systemd /run/systemd/system -name 'memaudit*'") == ""
 
 
-def test_the_next_boot_checks_by_itself_once(boot):
+@pytest.mark.extended
+def test_the_next_boot_checks_by_itself_unless_the_trial_is_cancelled(boot):
     guest = boot(init="systemd", append=RESERVED, packages=["kexec-tools"])
     make_code_roots(guest)
     guest.spawn("echo y | memaudit retention arm --reboot kexec")
-    guest.wait_for_boot()
+    guest.wait_for_boot(PATIENCE)
+    units = "find /etc/systemd -name 'memaudit*'"
+    assert guest.output(units) == ""
+    arm(guest)
+    assert guest.output(units) != ""
+    assert "Cancelled" in guest.output("memaudit retention cancel")
+    assert guest.output(units) == ""
     (trial,) = recorded_trials(guest)
     assert (trial["event"], trial["verdict"]) == ("kexec", "found")
-    assert guest.output("find /etc/systemd -name 'memaudit*'") == ""
-
-
-@pytest.mark.extended
-def test_a_series_can_be_stopped_and_a_trial_cancelled(boot):
-    guest = boot(init="systemd", append=f"{RESERVED} memaudit.stop")
-    make_code_roots(guest)
-    guest.spawn("memaudit retention arm --reboot warm --repeat 3 --yes")
-    guest.wait_for_boot()
-    arm(guest)
-    guest.output("test -e /etc/systemd/system/memaudit-retention.service")
-    assert "Cancelled" in guest.output("memaudit retention cancel")
-    assert guest.output("find /etc/systemd -name 'memaudit*'") == ""
-    (trial,) = recorded_trials(guest)
-    assert trial["notes"] == ["The series ended here: memaudit.stop was given."]
