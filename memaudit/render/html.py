@@ -11,6 +11,7 @@ from memaudit.render import figures, words
 from memaudit.render.holders import first_steps, holders
 from memaudit.render.page import render_template
 from memaudit.render.report import Host, Report, build_report
+from memaudit.render.retention_page import TrialFigures, render_trials
 from memaudit.render.saving import save
 from memaudit.render.terminal import summary
 from memaudit.result import OwnerTotal, Result
@@ -23,6 +24,8 @@ def write_page(results: Sequence[Result], path: Path) -> None:
 
 
 def render_html(report: Report) -> str:
+    if not report.hosts:
+        return render_trials(report.trials)
     return _host_page(report, report.hosts[0]) if len(report.hosts) == 1 else _fleet_page(report)
 
 
@@ -33,6 +36,7 @@ def _host_page(report: Report, host: Host) -> str:
     return render_template(
         "host.html",
         report=report,
+        retention=TrialFigures(report.trials),
         host=host,
         result=result,
         words=words,
@@ -57,6 +61,7 @@ def _fleet_page(report: Report) -> str:
     return render_template(
         "fleet.html",
         report=report,
+        retention=TrialFigures(report.trials),
         hosts=hosts,
         words=words,
         time_of=time_of,

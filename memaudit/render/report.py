@@ -1,7 +1,7 @@
 """Many results as one document: by host, in order, with what they show together."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -12,6 +12,7 @@ from memaudit.errors import MemauditError
 from memaudit.files import read_text
 from memaudit.history.movement import Movement, Tenure, follow
 from memaudit.history.timeline import Curve, curves, host_of, reboots, time_of
+from memaudit.history.trials import Trial
 from memaudit.result import Result, Verdict, decide
 from memaudit.units import MIB
 
@@ -47,13 +48,21 @@ class Report(msgspec.Struct, kw_only=True):
 
     schema: Literal[1] = 1
     verdict: Verdict
-    """The worst of the hosts' verdicts. A stale host rules out `clean`."""
+    """The worst of the hosts' verdicts. A stale host rules out `clean`.
+
+    With no scans at all, that of the latest retention trial.
+    """
     generated_at: datetime
     hosts: list[Host]
+    trials: list[Trial] = []
+    """Retention trials, oldest first."""
 
 
 def build_report(
-    results: Iterable[Result], stale_after: float | None = None, now: datetime | None = None
+    results: Iterable[Result],
+    stale_after: float | None = None,
+    now: datetime | None = None,
+    trials: Sequence[Trial] = (),
 ) -> Report:
     now = now or datetime.now(UTC)
     by_host = defaultdict(list)
@@ -77,24 +86,30 @@ def build_report(
         )
     doubtful = [host.name for host in hosts if host.stale or host.verdict == "inconclusive"]
     verdict = decide(any(host.verdict == "found" for host in hosts), doubtful)
-    return Report(verdict=verdict, generated_at=now, hosts=hosts)
+    trials = sorted(trials, key=lambda trial: trial.armed_at)
+    if trials and not hosts:
+        verdict = trials[-1].verdict or "inconclusive"
+    return Report(verdict=verdict, generated_at=now, hosts=hosts, trials=trials)
 
 
 class _Envelope(msgspec.Struct):
     schema: int
     hosts: msgspec.Raw = msgspec.Raw()
+    armed_at: str | None = None
 
 
-def load_saved(path: Path) -> list[Result]:
-    """The results in a file from `--json`, or from `report --format json`."""
+def load_saved(path: Path) -> list[Result | Trial]:
+    """The results and trials in a file from `--json`, or from `report --format json`."""
     text = read_text(path, _SAVED_FILE_LIMIT)
     try:
         envelope = msgspec.json.decode(text, type=_Envelope)
         if envelope.schema > 1:
             raise MemauditError(f"{path} comes from a later release: upgrade memaudit")
+        if envelope.armed_at:
+            return [msgspec.json.decode(text, type=Trial)]
         if not envelope.hosts:
             return [msgspec.json.decode(text, type=Result)]
         report = msgspec.json.decode(text, type=Report)
     except (msgspec.DecodeError, RecursionError) as error:
         raise MemauditError(f"{path} is not a result ({error}): save one with --json") from None
-    return [result for host in report.hosts for result in host.results]
+    return [*(result for host in report.hosts for result in host.results), *report.trials]

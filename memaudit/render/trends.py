@@ -11,6 +11,7 @@ from memaudit.render import words
 from memaudit.render.charts import log_shares
 from memaudit.render.holders import holders
 from memaudit.render.report import Host, Report
+from memaudit.render.retention import show_trials
 from memaudit.render.terminal import VERDICT_STYLES, percent, plain, show, summary, table
 from memaudit.text import counted
 from memaudit.units import format_duration
@@ -21,6 +22,10 @@ _OWNERS_SHOWN = 8
 
 
 def show_report(report: Report) -> None:
+    if report.trials:
+        show_trials(report.trials)
+    if not report.hosts:
+        return
     if len(report.hosts) > 1:
         show(_fleet_table(report), _verdict(report, words.fleet_summary(report)))
         return

@@ -7,6 +7,7 @@ import click
 
 from memaudit.cli.options import PATH, SIZE, json_option
 from memaudit.cli.output import print_json, print_result, say
+from memaudit.cli.study import study
 from memaudit.errors import MemauditError
 
 Accelerator = Literal["tcg", "kvm"]
@@ -144,3 +145,6 @@ def demo(
     if html:
         write_page([each.result for each in observations if each.setting == "default"], html)
         say(f"Open the report in a browser: {html.absolute()}")
+
+
+command.add_command(kernel_option(accel_option(study)))

@@ -36,7 +36,7 @@ def command(
     stale_after: float,
     as_json: bool,
 ) -> None:
-    """Show the history of scans, or saved results from one host or many.
+    """Show the history of scans and retention trials, or saved results from one host or many.
 
     \b
     Examples:
@@ -73,12 +73,16 @@ def command(
 def _gather(saved: tuple[Path, ...], stale_after: float, form: str | None) -> "Report":
     from memaudit.history.store import load_results
     from memaudit.history.timeline import host_of
+    from memaudit.history.trials import Trial, load_trials
     from memaudit.render.report import build_report, load_saved
 
-    results = [result for path in saved for result in load_saved(path)] if saved else load_results()
-    if not results:
+    loaded = [each for path in saved for each in load_saved(path)]
+    loaded = loaded if saved else [*load_results(), *load_trials()]
+    results = [each for each in loaded if not isinstance(each, Trial)]
+    trials = [each for each in loaded if isinstance(each, Trial)]
+    if not results and not (trials and form in (None, "html", "json")):
         raise MemauditError("no scan is recorded yet: run `memaudit daily`, or `scan --record`")
     if form == "junit" and not saved:
         # A build fails on what is there now, not on what was there last month.
         results = list({host_of(result): result for result in results}.values())
-    return build_report(results, stale_after)
+    return build_report(results, stale_after, trials=trials)
