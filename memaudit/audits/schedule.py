@@ -33,7 +33,6 @@ class Change(NamedTuple):
 def choose_scheduler() -> str:
     """Cron where there is one, because it mails the news."""
     return "systemd" if systemd_runs() and not _cron_exists() else "cron"
-<<<<<<< HEAD
 
 
 def own_command(*arguments: str) -> list[str]:
@@ -42,8 +41,6 @@ def own_command(*arguments: str) -> list[str]:
     if os.environ.get("MEMAUDIT_HOME"):
         return ["/usr/bin/env", f"MEMAUDIT_HOME={state.home().absolute()}", *command]
     return command
-=======
->>>>>>> 673bc54 (Show retention trials in `memaudit report`)
 
 
 def plan_install(scheduler: str, interval: float, options: Sequence[str]) -> list[Change]:

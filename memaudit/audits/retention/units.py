@@ -31,12 +31,7 @@ def obstacle() -> str | None:
 def install_check() -> None:
     home = f"MEMAUDIT_HOME={state.home().absolute()}"
     command = ["/usr/bin/env", home, *trust.PYTHON, "-m", "memaudit", "retention", "resume"]
-<<<<<<< HEAD
-    line = systemd_command(command)
-    _install(_CHECK, _CHECK_LINK, command=line, files=f"{_CHECK_LINK} {_CHECK}")
-=======
     _install(_CHECK, _CHECK_LINK, command=systemd_command(command), files=f"{_CHECK_LINK} {_CHECK}")
->>>>>>> 673bc54 (Show retention trials in `memaudit report`)
 
 
 def install_alarm(alarm: Path, seconds: int) -> None:
