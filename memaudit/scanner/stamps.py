@@ -91,6 +91,9 @@ class StampMatcher:
             low = np.searchsorted(anchors, -form.offsets.min())
             fitting = anchors[low : np.searchsorted(anchors, len(data) - form.offsets.max())]
             likely = fitting[data[fitting + form.offsets[_FORMAT_INDEX]] == stamp.FORMAT_BYTE]
+            # A damaged plain stamp has anchors for every form, but not the rest of their magic.
+            for offset in set(form.offsets[:_FORMAT_INDEX].tolist()) - set(range(len(_ANCHOR))):
+                likely = likely[data[likely + offset] == stamp.MAGIC_BYTE]
             if not len(likely):
                 continue
             words = _gather(data, likely, form)
