@@ -88,6 +88,10 @@ def test_power_cycles(boot, firmware):
     for rate in ("bit_error_rate", "one_to_zero", "zero_to_one"):
         assert measured[rate] == pytest.approx(0.06, rel=0.01)
 
+    scan = guest.run("memaudit scan --decayed --via devmem --no-owners --json")
+    (found,) = result_of(scan, 1)["needles"]
+    assert (found["channel"], found["recovered"]) == ("retention", found["seeded"])
+
     # The range is reserved, so it still holds that trial, to be aged further.
     age(guest, partial(scramble, period=4096))
     assert check(guest, 1)["measurement"]["mask"]["period"] == 4096
