@@ -4,7 +4,7 @@ PYTEST := $(BIN)/pytest
 # Tests in one file share their guest, so a file stays with one worker.
 PARALLEL := -n 2 --dist loadfile
 
-.PHONY: help demo setup lint test-fast test test-extended test-kernels bench
+.PHONY: help demo setup lint test-fast test test-extended test-kernels fuzz bench
 .PHONY: lab-packages test-packages
 
 help: ## List these targets
@@ -33,6 +33,11 @@ test-extended: setup ## The tests that are too long for `make test`
 
 test-kernels: setup ## The owner tests on every known kernel
 	MEMAUDIT_TEST_KERNELS=all $(PYTEST) tests/owners
+
+fuzz: setup ## Fuzz each parser for a minute
+	$(BIN)/pip install --quiet --disable-pip-version-check atheris
+	for each in images btf kallsyms vmcoreinfo plans results secrets; do \
+		$(BIN)/python -m tests.robustness.fuzz $$each || exit; done
 
 bench: setup ## Measure speed and footprint beside other tools
 	$(BIN)/python -m benchmarks

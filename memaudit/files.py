@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,7 +33,7 @@ def read_text(path: Path, limit: int = TEXT_FILE_LIMIT) -> str:
     """UTF-8 text, with or without a BOM, and with any line ends."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(limit + 1)
+            text = "".join(islice(iter(lambda: file.read(MIB), ""), limit // MIB + 1))
     except UnicodeDecodeError:
         raise MemauditError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     if len(text) > limit:

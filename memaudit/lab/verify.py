@@ -60,6 +60,7 @@ def verify_in_guest(query: Query, request: Request, how: str | None, append: str
         (guest.shared / "orders").write_bytes(msgspec.json.encode(orders))
         job = guest.spawn([sys.executable, "-m", __name__])
         job.wait_for_output(_DONE, timeout=_TIME_LIMIT_SECONDS)
+        guest.qmp("stop")
         write_all(request.output, job.file("err").read_bytes())
         outcome = msgspec.json.decode(job.stdout.removesuffix(_DONE), type=_Outcome)
         if outcome.error:

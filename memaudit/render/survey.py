@@ -24,8 +24,8 @@ def _parts(survey: Survey) -> Iterator[RenderableType]:
         yield plain(f"Captured {survey.captured_at:%Y-%m-%d %H:%M:%S %Z}")
     if kernel := survey.kernel:
         yield plain(
-            f"Linux {kernel.release} on {kernel.architecture}, {kernel.paging_levels}-level paging, "
-            f"KASLR offset {kernel.kaslr_offset:#x}"
+            f"Linux {kernel.release} on {kernel.architecture}, "
+            f"{kernel.paging_levels}-level paging, KASLR offset {kernel.kaslr_offset:#x}"
         )
     yield table((">Start", ">End", ">Size"), map(_row, survey.ranges[:_ROWS_SHOWN]))
     if survey.gaps:

@@ -31,7 +31,7 @@ def held(image, **options):
 @pytest.fixture(scope="module")
 def guest(boot_for_module):
     hardware = ["-machine", "max-ram-below-4g=128M", "-device", "vmcoreinfo"]
-    guest = boot_for_module(memory=256 * MIB, memory_file=True, lime=True, qemu_arguments=hardware)
+    guest = boot_for_module(memory=384 * MIB, memory_file=True, lime=True, qemu_arguments=hardware)
     guest.output("modprobe qemu_fw_cfg; echo 0 >/proc/sys/vm/compaction_proactiveness")
     guest.output("memaudit seed -c stdout --size 4MiB >/dev/shm/planted")
     return guest

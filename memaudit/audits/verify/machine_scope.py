@@ -8,6 +8,7 @@ from memaudit.audits.attribution import hit_ends, overlapping
 from memaudit.audits.live import LiveAudit
 from memaudit.audits.reading import Reading
 from memaudit.audits.verify.canary import ByShowing
+from memaudit.audits.verify.cushion import cushion
 from memaudit.audits.verify.session import Request, Session
 from memaudit.buffer import libc
 from memaudit.progress import Bar
@@ -45,7 +46,8 @@ def verify_machine(live: LiveAudit, request: Request, wait: Callable[[], None], 
         command = session.run()
         conclusion.doubts += session.doubts
     else:
-        wait()
+        with cushion():
+            wait()
         look()
     libc.munlockall()
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from memaudit.audits.verify.canary import ByTerminal, Delivery
+from memaudit.audits.verify.cushion import cushion
 from memaudit.audits.verify.family import descendants, describe
 from memaudit.audits.verify.launch import Launch
 from memaudit.audits.verify.ptrace import WAIT_FOR_THREADS
@@ -42,6 +43,7 @@ class Session:
         self._request, self._look, self._tracer = request, look, tracer
         self._terminal: Terminal | None = None
         self._looked = False
+        self._cushion = cushion()
         self._pid = 0
         self._status: int | None = None
         self.doubts: list[str] = []
@@ -90,6 +92,9 @@ class Session:
                 pid, status = os.waitpid(-1, os.WNOHANG | WAIT_FOR_THREADS)
             except ChildProcessError:
                 break
+            ended = pid == self._pid and not os.WIFSTOPPED(status)
+            if ended:
+                self._cushion.close()
             # Before it resumes: a traced command is held in the very write that is awaited.
             if self._is_the_moment(time.monotonic() - began):
                 self._note_doubts()
@@ -97,7 +102,7 @@ class Session:
                 self._look()
             if pid and self._tracer:
                 self._tracer.on_event(pid, status)
-            if pid == self._pid and not os.WIFSTOPPED(status):
+            if ended:
                 self._status, deadline = status, time.monotonic() + _GRACE_SECONDS
             if not pid:
                 waiting = [wake_up, *(self._terminal.waiting_on() if self._terminal else ())]

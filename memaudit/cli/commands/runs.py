@@ -27,7 +27,16 @@ def command(context: click.Context, as_json: bool) -> None:
 @command.command("list")
 @json_option
 def list_runs(as_json: bool) -> None:
-    """List the runs, with what the last scan found of each."""
+    """List the runs, with what the last scan found of each.
+
+    \b
+    Example:
+      memaudit runs list
+
+    \b
+    Exit codes:
+      0 done   2 error
+    """
     from memaudit.history.run_history import run_histories
     from memaudit.render.run_tables import show_runs
 
@@ -44,7 +53,16 @@ def list_runs(as_json: bool) -> None:
 @click.argument("run_id", metavar="ID")
 @json_option
 def show_run(run_id: str, as_json: bool) -> None:
-    """Show a run's counts scan by scan, which stamps moved, and who kept them."""
+    """Show a run's counts scan by scan, which stamps moved, and who kept them.
+
+    \b
+    Example:
+      memaudit runs show 0badcafe
+
+    \b
+    Exit codes:
+      0 done   2 error
+    """
     from memaudit.history.run_history import run_histories
     from memaudit.render import run_tables
     from memaudit.runs import parse_run_id
@@ -58,7 +76,16 @@ def show_run(run_id: str, as_json: bool) -> None:
 @command.command("forget")
 @click.argument("run_ids", metavar="ID...", nargs=-1, required=True)
 def forget(run_ids: tuple[str, ...]) -> None:
-    """Delete runs' records and their history. Their stamps stay in memory."""
+    """Delete runs' records and their history. Their stamps stay in memory.
+
+    \b
+    Example:
+      memaudit runs forget 0badcafe
+
+    \b
+    Exit codes:
+      0 done   2 error
+    """
     from memaudit.history.store import forget_run, recorded_runs
     from memaudit.runs import find_run, parse_run_id
 
