@@ -44,7 +44,8 @@ def overwrite_free_memory(progress: Progress) -> int:
     def report() -> None:
         progress(len(left) * size + max(size - room(), 0), max(len(left) + 1, _LEAST_PASSES) * size)
 
-    ways = itertools.cycle((_take_in_pipes, _take_anonymous))
+    # A block that a pass only began to use has joined that pass's list: hence each way twice.
+    ways = itertools.cycle((_take_in_pipes, _take_anonymous, _take_anonymous, _take_in_pipes))
     for take in itertools.islice(ways, _MOST_PASSES):
         with _memory_filled(take, report):
             unreached.look()

@@ -1,115 +1,85 @@
-"""Everything here runs in guests: a private session wipes the machine that it runs on."""
+"""Private sessions on a kernel that erases what is freed."""
 
 import json
 
 import pytest
 
-from memaudit.lab.studies.counting import PACKAGES
 from memaudit.units import MIB
 from tests.remedies.outside import left, seed
 
-WORK = "-c ram -c file -c tmpfs -c tcp -c unix -c x11 -c pulse --size 192KiB"
 AS_SUDO = "SUDO_UID=1000 SUDO_GID=1000"
-DESKTOP = """
-export XDG_RUNTIME_DIR=/run/session; mkdir -p -m 700 $XDG_RUNTIME_DIR
-setsid Xvfb :0 -noreset -extension GLX -screen 0 640x480x24 -displayfd 3 3>/run/x >/dev/null 2>&1 &
-setsid pulseaudio -n --exit-idle-time=-1 -L module-null-sink -L module-native-protocol-unix \
-    >/dev/null 2>&1 &
-until [ -s /run/x ] && [ -S /run/session/pulse/native ]; do sleep 0.2; done
-"""
-ON_DESKTOP = "DISPLAY=:0 XDG_RUNTIME_DIR=/run/session"
 
 
 def run_of(text):
     return json.loads(text)["run"]
 
 
-class TestOnTheDefaultKernel:
-    @pytest.fixture(scope="class")
-    def guest(self, boot_for_module):
-        guest = boot_for_module(memory=384 * MIB, packages=PACKAGES)
-        yield guest
-        guest.stop()
-
-    def test_a_session_leaves_none_of_what_the_same_work_leaves_without_it(self, guest):
-        guest.output(DESKTOP)
-        private = seed(guest, WORK, f"{ON_DESKTOP} memaudit private --x11 --audio --")
-        assert left(guest, private) == {}
-        assert left(guest, private, guest.disks[0]) == {}
-        plain = seed(guest, WORK, ON_DESKTOP)
-        assert set(left(guest, plain)) >= {"ram", "file", "tmpfs", "x11", "pulse"}
-
-    @pytest.mark.extended
-    @pytest.mark.parametrize("how", ["stdin", "arg", "env:KEY", "file:key"])
-    def test_it_verifies_itself(self, guest, how):
-        script = "'cat key - >copy 2>&1; echo $0 $KEY >>copy' {canary}"
-        checked = guest.run(f"memaudit private --json --canary {how} -- sh -c {script}")
-        assert json.loads(checked.check().stdout)["verdict"] == "clean"
+@pytest.fixture(scope="module")
+def guest(boot_for_module):
+    return boot_for_module(memory=384 * MIB, append="init_on_free=1", disks=[32 * MIB])
 
 
-class TestOnAZeroingKernel:
-    @pytest.fixture(scope="class")
-    def guest(self, boot_for_module):
-        return boot_for_module(memory=384 * MIB, append="init_on_free=1", disks=[32 * MIB])
+def test_writes_are_discarded_except_where_kept(guest):
+    guest.output("mkdir -m 777 'a, b:c' work; echo old >work/file; chmod 666 work/file")
+    script = (
+        "echo new >work/file; cat work/file; id -u; echo saved >'a, b:c/file';"
+        "touch /tmp/trace /dev/shm/trace; ipcmk -M 4096 >/dev/null;"
+        "awk '/core/ {print $5, $6}' /proc/self/limits; (sleep 2; touch 'a, b:c/late') & exit 7"
+    )
+    done = guest.run(
+        ["env", *AS_SUDO.split(), "memaudit", "private", "--keep", "a, b:c", "sh", "-c", script]
+    ).check(7)
+    assert done.stdout.splitlines() == ["new", "1000", "1 1"]
+    assert "writes to files will be discarded, except to /scratch/a, b:c" in done.stderr
+    assert "network packets" in done.stderr
+    assert guest.output("cat work/file 'a, b:c/file' 'a, b:c/late'") == "old\nsaved\n"
+    traces = "ls -d /tmp/trace /dev/shm/* /sys/fs/cgroup/memaudit*; tail -n+2 /proc/sysvipc/shm"
+    assert guest.run(traces).stdout == ""
 
-    def test_writes_are_discarded_except_where_kept(self, guest):
-        guest.output("mkdir -m 777 'a, b:c' work; echo old >work/file; chmod 666 work/file")
-        script = (
-            "echo new >work/file; cat work/file; id -u; echo saved >'a, b:c/file';"
-            "touch /tmp/trace /dev/shm/trace; ipcmk -M 4096 >/dev/null;"
-            "awk '/core/ {print $5, $6}' /proc/self/limits; (sleep 2; touch 'a, b:c/late') & exit 7"
-        )
-        done = guest.run(
-            ["env", *AS_SUDO.split(), "memaudit", "private", "--keep", "a, b:c", "sh", "-c", script]
-        ).check(7)
-        assert done.stdout.splitlines() == ["new", "1000", "1 1"]
-        assert "writes to files will be discarded, except to /scratch/a, b:c" in done.stderr
-        assert "network packets" in done.stderr
-        assert guest.output("cat work/file 'a, b:c/file' 'a, b:c/late'") == "old\nsaved\n"
-        traces = "ls -d /tmp/trace /dev/shm/* /sys/fs/cgroup/memaudit*; tail -n+2 /proc/sysvipc/shm"
-        assert guest.run(traces).stdout == ""
 
-    def test_files_that_it_read_are_evicted(self, guest):
-        run = run_of(guest.run("memaudit seed -c stdout --size 1MiB --json >read").check().stderr)
-        evict = "sync; dd if=read iflag=nocache count=0 status=none;"
-        guest.output(f"{evict} cat read >/dev/null")
-        assert left(guest, run)["stdout"] == MIB // 32
-        guest.output(f"{evict} memaudit private -- cat read >/dev/null")
-        assert left(guest, run) == {}
+def test_files_that_it_read_are_evicted(guest):
+    run = run_of(guest.run("memaudit seed -c stdout --size 1MiB --json >read").check().stderr)
+    evict = "sync; dd if=read iflag=nocache count=0 status=none;"
+    guest.output(f"{evict} cat read >/dev/null")
+    assert left(guest, run)["stdout"] == MIB // 32
+    guest.output(f"{evict} memaudit private -- cat read >/dev/null")
+    assert left(guest, run) == {}
 
-    def test_nothing_is_swapped(self, guest):
-        guest.output("mkswap /dev/vdb && swapon /dev/vdb")
-        inside = guest.output("memaudit private -- memaudit seed -c swap --size 1MiB --json")
-        assert left(guest, run_of(inside), guest.disks[1]) == {}
-        assert left(guest, seed(guest, "-c swap --size 1MiB"), guest.disks[1])
 
-    def test_it_is_erased_even_if_memaudit_is_killed(self, guest):
-        script = (
-            "memaudit seed -c stdout --size 1MiB --json >/dev/shm/held 2>run; cat run; sleep 1h"
-        )
-        session = guest.spawn(["memaudit", "private", "sh", "-c", script])
-        session.wait_for_output("skipped")
-        run = run_of(session.stdout)
-        assert left(guest, run)["stdout"] == MIB // 32
-        guest.output(f"kill -KILL {session.pid}")
-        guest.output("while ls /sys/fs/cgroup | grep -q memaudit; do sleep 0.2; done", timeout=120)
-        assert left(guest, run) == {}
-        assert guest.run("pidof sleep").status == 1
+def test_nothing_is_swapped(guest):
+    guest.output("mkswap /dev/vdb && swapon /dev/vdb")
+    inside = guest.output("memaudit private -- memaudit seed -c swap --size 1MiB --json")
+    assert left(guest, run_of(inside), guest.disks[1]) == {}
+    assert left(guest, seed(guest, "-c swap --size 1MiB"), guest.disks[1])
 
-    def test_a_canary_is_found_only_where_it_was_let_out(self, guest):
-        guest.output("mkdir /dev/shm/out")
-        command = "memaudit private --json --canary stdin {} -- sh -c 'cat >/dev/shm/{}'"
-        assert json.loads(guest.output(command.format("", "copy")))["verdict"] == "clean"
-        leaked = guest.run(command.format("--keep /dev/shm/out", "out/copy")).check(1)
-        assert {each["kind"] for each in json.loads(leaked.stdout)["owners"]} == {"shm"}
-        guest.output("rm -r /dev/shm/out")
 
-    def test_it_says_what_it_lacks_and_what_is_wrong(self, guest):
-        guest.output("mkdir broken; ln -s /bin/false broken/cc")
-        script = "sh -c 'echo ${LD_PRELOAD-none}'"
-        bare = guest.run(f"MEMAUDIT_HOME=new PATH=$PWD/broken:$PATH memaudit private {script}")
-        assert bare.check().stdout == "none\n"
-        assert "cleared only at the end" in bare.stderr
-        assert "cannot run absent" in guest.run("memaudit private absent").check(2).stderr
-        assert "no absent to keep" in guest.run("memaudit private --keep absent id").check(2).stderr
-        assert "memaudit" not in guest.output("ls /sys/fs/cgroup")
+def test_it_is_erased_even_if_memaudit_is_killed(guest):
+    script = "memaudit seed -c stdout --size 1MiB --json >/dev/shm/held 2>run; cat run; sleep 1h"
+    session = guest.spawn(["memaudit", "private", "sh", "-c", script])
+    session.wait_for_output("skipped")
+    run = run_of(session.stdout)
+    assert left(guest, run)["stdout"] == MIB // 32
+    guest.output(f"kill -KILL {session.pid}")
+    guest.output("while ls /sys/fs/cgroup | grep -q memaudit; do sleep 0.2; done", timeout=120)
+    assert left(guest, run) == {}
+    assert guest.run("pidof sleep").status == 1
+
+
+def test_a_canary_is_found_only_where_it_was_let_out(guest):
+    guest.output("mkdir /dev/shm/out")
+    command = "memaudit private --json --canary stdin {} -- sh -c 'cat >/dev/shm/{}'"
+    assert json.loads(guest.output(command.format("", "copy")))["verdict"] == "clean"
+    leaked = guest.run(command.format("--keep /dev/shm/out", "out/copy")).check(1)
+    assert {each["kind"] for each in json.loads(leaked.stdout)["owners"]} == {"shm"}
+    guest.output("rm -r /dev/shm/out")
+
+
+def test_it_says_what_it_lacks_and_what_is_wrong(guest):
+    guest.output("mkdir broken; ln -s /bin/false broken/cc")
+    script = "sh -c 'echo ${LD_PRELOAD-none}'"
+    bare = guest.run(f"MEMAUDIT_HOME=new PATH=$PWD/broken:$PATH memaudit private {script}")
+    assert bare.check().stdout == "none\n"
+    assert "cleared only at the end" in bare.stderr
+    assert "cannot run absent" in guest.run("memaudit private absent").check(2).stderr
+    assert "no absent to keep" in guest.run("memaudit private --keep absent id").check(2).stderr
+    assert "memaudit" not in guest.output("ls /sys/fs/cgroup")

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
+from memaudit.audits.needles import Query
+from memaudit.audits.targets import scan_image
 from memaudit.lab.agent import Job
 from memaudit.lab.audit import boot
 from memaudit.lab.guest import Guest
@@ -69,6 +71,7 @@ def _ksm(guest: Guest, hardened: bool) -> Measurement:
 
 
 def _zram(guest: Guest, hardened: bool) -> Measurement:
+    guest.output("echo 0 >/sys/module/zswap/parameters/enabled")  # It would take the pages first.
     guest.output(
         "modprobe zram; echo 32M >/sys/block/zram0/disksize; mkswap /dev/zram0; swapon /dev/zram0"
     )
@@ -98,7 +101,10 @@ def _hibernation(guest: Guest, hardened: bool) -> Measurement:
     _, run = _holding(guest, "ram")
     guest.spawn("echo shutdown >/sys/power/disk; echo disk >/sys/power/state; poweroff -f")
     guest.wait_for_power_off(PATIENCE)
-    on_disk = left_of(scan_whole(guest.disks[2]), run, "ram")
+    result = scan_image(Query(owners=False), guest.disks[2])
+    if result.verdict == "inconclusive":
+        return Measurement(None, note=result.doubts[0])
+    on_disk = left_of(result, run, "ram")
     return Measurement(on_disk.value, on_disk.seeded)
 
 
@@ -107,8 +113,8 @@ ROWS: dict[str, Callable[[Guest, bool], Measurement]] = {
     "core-dump": _core_dump,
     "kcore": _kcore,
     "ksm": _ksm,
-    "zram": _zram,
     "zswap": _zswap,
+    "zram": _zram,
     "hibernation": _hibernation,
 }
 
