@@ -109,7 +109,7 @@ def _fit(curve: Curve, boots: list[datetime]) -> None:
     if len(times) < _POINTS_FOR_A_FIT:
         curve.no_half_life = "too few scans with survivors"
     elif halvings[0] - halvings[-1] < 1:
-        curve.no_half_life = "has not halved"
+        curve.no_half_life = "too flat to fit"
     elif statistics.correlation(times, halvings) > -math.sqrt(_LEAST_R_SQUARED):
         curve.no_half_life = "not a steady decay"
     else:

@@ -139,18 +139,19 @@ def memory_figure(result: Result) -> MapFigure | None:
     fullest = max(counts.values(), default=0)
     heat = dict(zip(counts, log_shares(list(counts.values()), fullest), strict=True))
     unread = _cells_touched(result.coverage.gaps, size)
+    touched = {*counts, *unread, *_cells_touched(result.coverage.ranges, size)}
+    indices = sorted(index for index in touched if 0 <= index < _MAP_CELLS_LIMIT)
+    # Rows that lie wholly in a hole are left out.
+    rows = sorted({index // MAP_COLUMNS for index in indices})
     cells = []
-    for index in sorted({*counts, *unread, *_cells_touched(result.coverage.ranges, size)}):
+    for index in indices:
         style = f"heat{math.ceil(heat.get(index, 0) * _HEAT_LEVELS)}"
         title = f"{index * size:#x}: {counted(counts.get(index, 0), 'trace')}"
         if index in unread:
             style, title = f"{style} unread", f"{title}, not all read"
-        if 0 <= index < _MAP_CELLS_LIMIT:
-            cells.append(Cell(*divmod(index, MAP_COLUMNS), style, title))
-    if not cells:
-        return None
-    rows = [format_size(row * MAP_COLUMNS * size) for row in range(cells[-1].row + 1)]
-    return MapFigure(size, rows, cells, fullest)
+        cells.append(Cell(rows.index(index // MAP_COLUMNS), index % MAP_COLUMNS, style, title))
+    labels = [format_size(row * MAP_COLUMNS * size) for row in rows]
+    return MapFigure(size, labels, cells, fullest) if cells else None
 
 
 def _cells_touched(ranges: Iterable[Range], size: int) -> set[int]:

@@ -22,8 +22,8 @@ def test_a_planted_half_life_is_found(days):
     [
         ([8000, 4000, 2000], "too few scans with survivors"),
         ([8000, 0, 0, 0, 0], "too few scans with survivors"),
-        ([8000, 7900, 7800, 7700], "has not halved"),
-        ([500] * 6, "has not halved"),
+        ([8000, 7900, 7800, 7700], "too flat to fit"),
+        ([500] * 6, "too flat to fit"),
         ([2_000_000, 900, 890, 880, 880, 880, 870], "not a steady decay"),
     ],
 )
