@@ -23,7 +23,8 @@ def wait_until(guest, condition, seconds=400):
     deadline = time.monotonic() + seconds
     while guest.run(condition).status:
         assert time.monotonic() < deadline, f"still not true: {condition}"
-        time.sleep(1)
+        # Each look takes the processor from a job that runs at idle priority.
+        time.sleep(3)
 
 
 def wait_for_a_job(guest):
