@@ -54,11 +54,12 @@ def test_recovers_shuffled_pages_and_measures_the_rate(scan, model, rate):
     assert found.bit_error_rate == pytest.approx(error_rate(ORIGINAL, decayed), rel=0.01)
 
 
-def test_stripes_that_mimic_the_serial_still_show_retention_at_thirty_percent(scan):
-    assert scan(scatter(fade(ORIGINAL, 0.3, stripe=64), random.Random(1))).verdict == "found"
+def test_a_ground_state_that_alternates_by_word(scan):
+    (found,) = scan(fade(ORIGINAL, 0.13, stripe=8)).needles
+    assert found.recovered >= 0.999 * 16384
 
 
-@pytest.mark.parametrize("model", ["random", "stripes"])
+@pytest.mark.parametrize("model", MODELS)
 def test_most_is_still_recognised_at_thirty_percent(scan, model):
     result = scan(scatter(MODELS[model](ORIGINAL, 0.3), random.Random(1)))
     (found,) = result.needles

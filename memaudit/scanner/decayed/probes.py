@@ -16,6 +16,8 @@ CHECKSUM_BITS = 128
 SIGHTING = np.dtype([("key", "<u8"), ("position", np.intp), ("serial", np.intp)])
 Sightings = NDArray[np.void]
 
+# A small vote settles most probes. A plain majority suits a ground state that differs by word.
+_BALLOTS = (GROUP // 4, True), (GROUP, True), (GROUP, False)
 _SAMPLED = 8
 _MAGIC_LIMIT = int(0.35 * _SAMPLED * 8 * len(stamp.MAGIC))
 _PROOF_LIMIT = 3 / 8
@@ -28,10 +30,9 @@ def sight(data: Bytes, first: int, stop: int) -> Sightings:
     """Proven stamps near the probes at `first`, `first + SPACING`, ... before `stop`."""
     positions = _suspects(data, first, min(stop, len(data) - (_SAMPLED + 1) * stamp.SIZE))
     found = [np.empty(0, SIGHTING)]
-    # A small vote settles most probes, at a quarter of the cost.
-    for voters in (GROUP // 4, GROUP):
+    for voters, calibrated in _BALLOTS:
         if len(positions) and len(data) >= voters * stamp.SIZE:
-            guesses, proven = _identify(data, positions, voters)
+            guesses, proven = _identify(data, positions, voters, calibrated)
             found.append(guesses[proven])
             positions = positions[~proven]
     return np.concatenate(found)
@@ -58,15 +59,17 @@ def _suspects(data: Bytes, first: int, stop: int) -> Positions:
 
 
 def _identify(
-    data: Bytes, positions: Positions, voters: int
+    data: Bytes, positions: Positions, voters: int, calibrated: bool
 ) -> tuple[Sightings, NDArray[np.bool_]]:
     """`voters` is a power of two: that many aligned serials differ only in their lowest bits."""
     last = len(data) - voters * stamp.SIZE
     starts = _within(positions, last)
-    starts = starts - stamp.SIZE * _count_into_group(_column(data, starts, voters, 1))
+    labels, checksums = (_column(data, starts, voters, word) for word in (1, 2))
+    starts = starts - stamp.SIZE * _count_into_group(labels, checksums)
     fits = (starts >= 0) & (starts <= last)
     starts = starts.clip(0, last)
-    head, label = _vote(_column(data, starts, voters, 0), _column(data, starts, voters, 1))
+    heads, labels = (_column(data, starts, voters, word) for word in (0, 1))
+    head, label = _vote(heads, labels, calibrated)
     label ^= stamp.serials(label) % np.uint64(voters) << _SERIAL_SHIFT
     labels = label[:, None] ^ np.arange(voters, dtype=np.uint64) << _SERIAL_SHIFT
     flipped = sum(
@@ -84,31 +87,37 @@ def _within(positions: Positions, last: int) -> Positions:
     return np.minimum(positions, last - (last - positions) % stamp.SIZE).clip(0)
 
 
-def _count_into_group(labels: Words) -> Positions:
+def _count_into_group(labels: Words, checksums: Words) -> Positions:
     """For each row of consecutive stamps, its first serial modulo the row's length.
 
-    The bits are voted on from the lowest up, since each tells where the next one carries.
+    The bits are voted on from the lowest up, since each tells where the next one carries. A
+    checksum's share of ones shows its stamp's ground state, and a bit that defies it weighs more.
     """
     voters = labels.shape[1]
     seen = stamp.serials(labels).astype(np.uint8).T.copy()
+    raw = (labels >> _SERIAL_SHIFT).astype(np.uint8).T.copy()
+    ones = np.bitwise_count(checksums).T.astype(np.int16, order="C")
     steps = np.arange(voters, dtype=np.uint8)[:, None]
     low = np.zeros(len(labels), np.uint8)
     for bit in range(voters.bit_length() - 1):
-        against = ((seen ^ low + steps) >> bit & 1).sum(0, np.uint8)
-        low |= (against > voters // 2).view(np.uint8) << bit
+        weights = np.abs(64 * (raw >> bit & 1) - ones)
+        against = (weights * ((seen ^ low + steps) >> bit & 1)).sum(0, np.int16)
+        low |= (2 * against > weights.sum(0, np.int16)).view(np.uint8) << bit
     return low.astype(np.intp)
 
 
-def _vote(heads: Words, labels: Words) -> tuple[Words, Words]:
+def _vote(heads: Words, labels: Words, calibrated: bool) -> tuple[Words, Words]:
     """The likeliest value of each bit in each row.
 
     Decay toward a ground state can outvote the truth. The prefix has as many ones as zeros, so
-    its share of ones is the level that tells them apart.
+    its share of ones is the calibrated level that tells them apart.
     """
     bits = np.unpackbits(np.stack((heads.T, labels.T), axis=2).copy().view(np.uint8))
     ones = bits.reshape(heads.shape[1], len(heads), 128).sum(0, np.uint8)
     level = ones[:, :_PREFIX_BITS].sum(1, keepdims=True) // _PREFIX_BITS
-    voted = np.packbits(ones > level.astype(np.uint8), axis=1)
+    voted = np.packbits(
+        ones > (level.astype(np.uint8) if calibrated else heads.shape[1] // 2), axis=1
+    )
     voted[:, : len(stamp.PREFIX)] = list(stamp.PREFIX)
     head, label = voted.view("<u8").T
     return head, label
