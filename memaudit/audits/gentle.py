@@ -60,7 +60,8 @@ def rate_limiter(bytes_per_second: int) -> Progress:
     def pace(done: int, total: int | None) -> None:
         nonlocal last_done, last_time
         due = last_time + (done - last_done) / bytes_per_second
-        time.sleep(max(0, due - time.monotonic()))
+        if (early := due - time.monotonic()) > 0:
+            time.sleep(early)
         last_done, last_time = done, time.monotonic()
 
     return pace
