@@ -50,6 +50,7 @@ FREED_OWNER = Owner(kind="free", label="freed pages, not yet reused", allocated=
 
 _PROCESS_PLACES = {
     (None, None): "anonymous memory",
+    (None, False): "memory given back unwiped",
     ("[heap]", None): "heap",
     ("[heap]", True): "heap",
     ("[heap]", False): "freed heap",

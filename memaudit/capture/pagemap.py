@@ -13,6 +13,7 @@ from memaudit.units import MIB
 
 PRESENT = 1 << 63
 SWAPPED = 1 << 62
+FILE_OR_SHARED = 1 << 61
 FRAME_MASK = (1 << 55) - 1
 
 _BATCH = 64 * MIB

@@ -50,19 +50,17 @@ def truth(elf):
     return places
 
 
-def test_qemus_flattened_kdump(guest, truth, tmp_path):
-    assert held(guest.dump(tmp_path / "image", format="kdump-zlib")) == truth
-
-
-def test_makedumpfile_whole_flattened_and_filtered(elf, truth, tmp_path):
-    script = 'makedumpfile -c -d1 "$0" whole; makedumpfile -F -l "$0" >flattened'
-    subprocess.run(
-        ["sh", "-ec", f'{script}; makedumpfile -l -d31 "$0" filtered', elf],
-        cwd=tmp_path,
-        check=True,
-    )
-    assert held(tmp_path / "whole") == truth
-    assert held(tmp_path / "flattened") == truth
+def test_kdump_from_qemu_and_from_makedumpfile(guest, truth, tmp_path):
+    guest.dump(tmp_path / "qemu", format="kdump-zlib")
+    script = """
+        makedumpfile -R plain <qemu
+        makedumpfile -l -d1 plain lzo
+        makedumpfile -F -l plain >flattened
+        makedumpfile -l -d31 plain filtered
+    """
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True)
+    for name in ("qemu", "plain", "lzo", "flattened"):
+        assert held(tmp_path / name) == truth
     assert "filtered" in scan_image(Query(owners=False), tmp_path / "filtered").doubts[0]
 
 

@@ -50,6 +50,7 @@ def test_a_canary_that_was_never_read_proves_nothing(verify, canary):
         ("free", "freed heap", False),
         ("free-large", "freed heap", False),
         ("thread", "freed heap", False),
+        ("free-huge", "memory given back unwiped", True),
         ("stack", "dead stack", True),
     ],
 )

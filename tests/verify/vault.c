@@ -72,6 +72,7 @@ int main(int count, char **arguments) {
         if (!strcmp(*habit, "heap")) on_heap(100);
         if (!strcmp(*habit, "free")) free(on_heap(100));
         if (!strcmp(*habit, "free-large")) free(on_heap(2000));
+        if (!strcmp(*habit, "free-huge")) free(on_heap(1 << 20));
         if (!strcmp(*habit, "stack")) on_stack();
         if (!strcmp(*habit, "thread")) pthread_create(&thread, 0, on_thread_heap, 0), pthread_join(thread, 0);
         if (!strcmp(*habit, "guard")) prctl(PR_SET_DUMPABLE, 0);

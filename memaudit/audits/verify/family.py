@@ -15,8 +15,7 @@ def descendants(pid: int) -> list[int]:
     return found
 
 
-def describe(pid: int) -> str:
+def name_of(pid: int) -> str:
     with suppress(OSError):
-        name = decode_name(Path(f"/proc/{pid}/comm").read_bytes().removesuffix(b"\n"))
-        return f"{name} (pid {pid})"
-    return f"pid {pid}"
+        return decode_name(Path(f"/proc/{pid}/comm").read_bytes().removesuffix(b"\n"))
+    return "a process"

@@ -18,12 +18,16 @@ _MARK_SYSCALL_STOPS = 1
 _EVENTS = (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT)
 _INFO = struct.Struct("=B3xI8xQQ6Q8x")
 _ENTRY = 1
+_CALLS = ("connect", "execve", "exit", "munmap", "madvise", "brk")
 # By AUDIT_ARCH: x86-64, arm64, i386, arm.
 _CALL_NAMES = {
-    0xC000003E: {42: "connect", 59: "execve", 60: "exit"},
-    0xC00000B7: {203: "connect", 221: "execve", 93: "exit"},
-    0x40000003: {362: "connect", 11: "execve", 1: "exit"},
-    0x40000028: {283: "connect", 11: "execve", 1: "exit"},
+    architecture: dict(zip(numbers, _CALLS, strict=True))
+    for architecture, numbers in (
+        (0xC000003E, (42, 59, 60, 11, 28, 12)),
+        (0xC00000B7, (203, 221, 93, 215, 233, 214)),
+        (0x40000003, (362, 11, 1, 91, 219, 45)),
+        (0x40000028, (283, 11, 1, 91, 220, 45)),
+    )
 }
 
 libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from memaudit.audits.verify.canary import ByTerminal, Delivery
 from memaudit.audits.verify.cushion import cushion
-from memaudit.audits.verify.family import descendants, describe
+from memaudit.audits.verify.family import descendants, name_of
 from memaudit.audits.verify.launch import Launch
 from memaudit.audits.verify.ptrace import WAIT_FOR_THREADS
 from memaudit.audits.verify.terminal import Terminal
@@ -62,7 +62,7 @@ class Session:
             if not self._looked:
                 self._note_doubts()
                 self.doubts += [
-                    f"{describe(pid)} is still running, so it may yet copy the secret"
+                    f"{name_of(pid)} (pid {pid}) is still running, and may yet copy the secret"
                     for pid in descendants(os.getpid())
                 ]
                 if request.when is not None:

@@ -1,5 +1,6 @@
 """Follow a command and all that it starts, and hold each process while its memory is read."""
 
+import mmap
 import os
 import signal
 from collections.abc import Callable
@@ -9,12 +10,14 @@ from pathlib import Path
 
 from memaudit.audits.invoker import process_status
 from memaudit.audits.verify import ptrace
-from memaudit.audits.verify.family import describe
+from memaudit.audits.verify.family import name_of
 from memaudit.audits.verify.handoff import handoff_doubt
 from memaudit.capture.process import ProcessFiles
 from memaudit.errors import MemauditError
+from memaudit.ranges import Range
 
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_DISCARDING_ADVICE = (mmap.MADV_DONTNEED, mmap.MADV_FREE)
 _SOCKADDR_LIMIT = 128
 _PATH_LIMIT = 4096
 
@@ -22,7 +25,7 @@ _PATH_LIMIT = 4096
 @dataclass
 class Process:
     pid: int
-    name: str
+    name: str = ""
     files: ProcessFiles | None = None
     """Opened at once: a program that guards its secrets soon forbids that."""
     stack_pointers: dict[int, int] = field(default_factory=dict)
@@ -30,10 +33,15 @@ class Process:
     has_own_program: bool = False
     """Until it executes one, a child holds only what its parent does."""
     inspected: bool = False
+    heap_end: int = 0
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} (pid {self.pid})"
 
     def open(self) -> None:
         self.close()
-        self.name = describe(self.pid)
+        self.name = name_of(self.pid)
         with suppress(MemauditError):
             self.files = ProcessFiles(self.pid, "r+b")
 
@@ -49,8 +57,10 @@ class Process:
 
 
 class Tracer:
-    def __init__(self, inspect: Callable[[Process], None]) -> None:
-        self._inspect = inspect
+    def __init__(
+        self, inspect: Callable[[Process], None], inspect_released: Callable[[Process, Range], None]
+    ) -> None:
+        self._inspect, self._inspect_released = inspect, inspect_released
         self._processes: dict[int, Process] = {}
         self._by_thread: dict[int, Process] = {}
         self._leaving_alone: set[int] = set()
@@ -87,21 +97,32 @@ class Tracer:
         if event == ptrace.EVENT_EXEC:
             process.open()
             process.stack_pointers = {tid: stop.stack_pointer}
-            process.has_own_program, process.inspected = True, False
+            process.has_own_program, process.inspected, process.heap_end = True, False, 0
         elif event == ptrace.EVENT_EXIT:
             if tid not in self._leaving_alone or len(process.stack_pointers) == 1:
                 self._inspect_once(process)
             del process.stack_pointers[tid]
-        elif stop.call == "exit":
+        elif stop.call:
+            self._on_call(process, tid, stop.call, stop.arguments)
+
+    def _on_call(self, process: Process, tid: int, call: str, arguments: list[int]) -> None:
+        first, second, third = arguments[:3]
+        if call == "exit":
             self._leaving_alone.add(tid)
-        elif stop.call == "execve" and process.has_own_program:
-            path = process.read(stop.arguments[0], _PATH_LIMIT).partition(b"\0")[0]
+        elif call == "execve" and process.has_own_program:
+            path = process.read(first, _PATH_LIMIT).partition(b"\0")[0]
             # A search along PATH tries many names, and only the last discards this memory.
             if os.access(Path(f"/proc/{tid}/cwd", os.fsdecode(path)), os.X_OK):
                 self._inspect(process)
-        elif stop.call == "connect":
-            address = process.read(stop.arguments[1], min(stop.arguments[2], _SOCKADDR_LIMIT))
+        elif call == "connect":
+            address = process.read(second, min(third, _SOCKADDR_LIMIT))
             self.doubts += filter(None, [handoff_doubt(process.pid, address, self._processes)])
+        elif call == "munmap" or (call == "madvise" and third in _DISCARDING_ADVICE):
+            self._inspect_released(process, Range(first, first + second))
+        elif call == "brk" and first:
+            if first < process.heap_end:
+                self._inspect_released(process, Range(first, process.heap_end))
+            process.heap_end = first
 
     def _process_of(self, tid: int) -> Process | None:
         if tid not in self._by_thread:
@@ -110,7 +131,7 @@ class Tracer:
             except OSError:
                 return None
             if pid not in self._processes:
-                self._processes[pid] = Process(pid, describe(pid))
+                self._processes[pid] = Process(pid)
                 self._processes[pid].open()
             self._by_thread[tid] = self._processes[pid]
         return self._by_thread[tid]
@@ -126,4 +147,4 @@ class Tracer:
         if process := self._processes.pop(tid, None):
             process.close()
             if self._watching and not process.inspected:
-                self.doubts.append(f"{process.name} ended before it could be inspected")
+                self.doubts.append(f"{process.label} ended before it could be inspected")

@@ -5,12 +5,12 @@ nearly all memory, and the few words that pass are grown into matches byte by by
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memaudit.ranges import PAGE_SIZE
-from memaudit.scanner.arrays import Bytes, Positions, is_blank, words_at_every_byte
+from memaudit.scanner.arrays import Bytes, Positions, expand_runs, is_blank, words_at_every_byte
 from memaudit.scanner.secrets.forms import FRAGMENT
 from memaudit.scanner.secrets.patterns import GramFilter, GramIndex, Patterns
 from memaudit.scanner.secrets.reading import Secrets
@@ -21,12 +21,8 @@ _SAMPLE_WIDTH = 5
 _WORDS_AT_ONCE = 16384
 _CANDIDATES_AT_ONCE = 4096
 
-
-class _Match(NamedTuple):
-    start: int
-    size: int
-    pattern: int
-    offset: int
+_Matches = NDArray[np.intp]
+"""Rows of where a match starts, its size, its pattern, and where in that it starts."""
 
 
 class SecretMatcher:
@@ -45,24 +41,24 @@ class SecretMatcher:
         data = np.frombuffer(window.data, np.uint8)
         if len(data) < 8:
             return
-        matches: set[_Match] = set()
+        found = []
         for samples in self._passing_samples(data):
             # A match that holds a sample holds a whole word that starts up to 3 bytes before it.
             near = samples[:, None] - (range(4) if len(self._phases) > 1 else (0, 3))
             starts = near.ravel().clip(0, len(data) - 8)
-            matches.update(self._grow(data, *self._words.look_up(data, starts), fragments=True))
-        best = [
-            each for each in self._best(window, matches) if window.start <= each[0] < window.stop
-        ]
-        if best:
-            starts, sizes, numbers, _ = np.array(best).T
-            _, whole_sizes, secrets, forms, *_ = np.array(
-                [self.patterns.items[n] for n in numbers]
-            ).T
-            whole = sizes == whole_sizes
-            needles = secrets + FIRST_SECRET
-            tally.hits.append(make_hits(window.address, starts, needles, sizes, forms, whole=whole))
+            grown = self._grow(data, *self._words.look_up(data, starts))
+            found.append(_distinct(grown[grown[:, 1] >= self.patterns.fragments[grown[:, 2]]]))
+        if len(matches := np.concatenate(found)):
+            self._record(window, self._best(window, _distinct(matches)), tally)
         tally.edge_pieces += self._edge_pieces(window, data)
+
+    def _record(self, window: Window, matches: _Matches, tally: Tally) -> None:
+        patterns = self.patterns
+        inside = (window.start <= matches[:, 0]) & (matches[:, 0] < window.stop)
+        starts, sizes, numbers, _ = matches[inside].T
+        needles, forms = patterns.secrets[numbers] + FIRST_SECRET, patterns.forms[numbers]
+        whole = sizes == patterns.sizes[numbers]
+        tally.hits.append(make_hits(window.address, starts, needles, sizes, forms, whole=whole))
 
     def _passing_samples(self, data: Bytes) -> Iterator[Positions]:
         gram = self._samples
@@ -85,47 +81,36 @@ class SecretMatcher:
         if found:
             yield np.concatenate(found)
 
-    def _grow(
-        self, data: Bytes, at: Positions, in_patterns: Positions, *, fragments: bool
-    ) -> Iterator[_Match]:
-        """The longest agreement around each pair; with `fragments`, only those that count."""
+    def _grow(self, data: Bytes, at: Positions, in_patterns: Positions) -> _Matches:
+        """The longest agreement around each pair."""
         if not len(at):
-            return
+            return np.empty((0, 4), np.intp)
         patterns = self.patterns
         numbers = patterns.pattern_at(in_patterns)
         offsets = in_patterns - patterns.starts[numbers]
         room_after = np.minimum(patterns.sizes[numbers] - offsets, len(data) - at)
         after = _agreement(data, at, patterns.bytes, in_patterns, room_after, 1)
-        room_before = np.where(after > 0, np.minimum(offsets, at), 0)
+        room_before = np.minimum(offsets, at)
         before = _agreement(data, at - 1, patterns.bytes, in_patterns - 1, room_before, -1)
-        kept = before + after >= (patterns.fragments[numbers] if fragments else 1)
-        columns = (at - before, before + after, numbers, offsets - before)
-        yield from map(_Match, *(column[kept].tolist() for column in columns))
+        return np.column_stack((at - before, before + after, numbers, offsets - before))
 
-    def _best(self, window: Window, matches: set[_Match]) -> Iterator[_Match]:
+    def _best(self, window: Window, matches: _Matches) -> _Matches:
         """One occurrence often matches several forms, as ASCII does both byte orders of UTF-16."""
-        items = self.patterns.items
-
-        def rank(match: _Match) -> tuple[bool, bool, int, int, int]:
-            pattern = items[match.pattern]
-            misaligned = (window.address + match.start - match.offset) % pattern.alignment > 0
-            return match.size < pattern.size, misaligned, -match.size, match.pattern, match.start
-
-        taken: set[tuple[int, int]] = set()
-        in_whole: set[int] = set()
-        for match in sorted(matches, key=rank):
-            secret = items[match.pattern].secret
-            covered = range(match.start, match.start + match.size)
-            whole = match.size == items[match.pattern].size
-            # Keys often share a prefix: a whole one explains any fragment that lies within it.
-            if (secret, covered[match.size // 2]) in taken or (
-                not whole and in_whole.issuperset(covered)
-            ):
-                continue
-            taken.update((secret, byte) for byte in covered)
-            if whole:
-                in_whole.update(covered)
-            yield match
+        patterns = self.patterns
+        starts, sizes, numbers, offsets = matches.T
+        partial = sizes < patterns.sizes[numbers]
+        misaligned = (window.address % 4 + starts - offsets) % patterns.alignments[numbers] > 0
+        ranked = np.lexsort((starts, numbers, -sizes, misaligned, partial))
+        # Each secret gets a stretch of the number line of its own.
+        low = starts + patterns.secrets[numbers] * len(window.data)
+        best = ranked[_not_covered(low[ranked], sizes[ranked])]
+        # Keys often share a prefix: a whole one explains any fragment that lies within it.
+        wholes = np.sort(best[~partial[best]])
+        reach = np.append(np.maximum.accumulate((starts + sizes)[wholes]), 0)
+        last_whole = np.searchsorted(starts[wholes], starts[best], "right") - 1
+        explained = partial[best] & (reach[last_whole] >= (starts + sizes)[best])
+        kept: _Matches = matches[best[~explained]]
+        return kept
 
     def _edge_pieces(self, window: Window, data: Bytes) -> Iterator[EdgePiece]:
         """Half a pattern or more, cut by the edge of a page. The rest may be in any other page."""
@@ -135,12 +120,12 @@ class SecretMatcher:
         pieces = set()
         for width, index in self._halves.items():
             ending = index.look_up(data, last_bytes - width)
-            for start, size, number, offset in self._grow(data, *ending, fragments=False):
+            for start, size, number, offset in self._grow(data, *ending).tolist():
                 in_page = -(window.address + start) % PAGE_SIZE
                 if offset == 0 and in_page <= size:
                     pieces.add((size, EdgePiece(window.address + start, number, 0, in_page)))
             starting = index.look_up(data, first_bytes)
-            for start, size, number, offset in self._grow(data, *starting, fragments=False):
+            for start, size, number, offset in self._grow(data, *starting).tolist():
                 skipped = -(window.address + start) % PAGE_SIZE
                 if offset + size == self.patterns.items[number].size and skipped < size:
                     address = window.address + start + skipped
@@ -149,6 +134,26 @@ class SecretMatcher:
             whole = self.patterns.items[piece.pattern].size
             if matched < whole <= 2 * piece.size:
                 yield piece
+
+
+def _distinct(matches: _Matches) -> _Matches:
+    """Sorted by start. Each word of an occurrence grows into the same match."""
+    matches = matches[np.lexsort(matches.T[::-1])]
+    is_new = np.ones(len(matches), np.bool_)
+    is_new[1:] = np.any(matches[1:] != matches[:-1], axis=1)
+    return matches[is_new]
+
+
+def _not_covered(starts: Positions, sizes: Positions) -> NDArray[np.bool_]:
+    """Whether the middle of each range lies in no range that comes before it in the list."""
+    middles = starts + sizes // 2
+    order = np.argsort(middles)
+    firsts = np.searchsorted(middles[order], starts)
+    counts = np.searchsorted(middles[order], starts + sizes) - firsts
+    covered = order[expand_runs(firsts, counts)]
+    kept = np.ones(len(starts), np.bool_)
+    kept[covered[covered > np.repeat(np.arange(len(starts)), counts)]] = False
+    return kept
 
 
 def _agreement(

@@ -38,8 +38,8 @@ class Patterns:
         for index, secret in enumerate(secrets.items):
             self._add_forms(index, secret)
         self.bytes: Bytes = np.frombuffer(self.buffer, np.uint8)
-        table = np.array(self.items, np.intp)
-        self.starts, self.sizes, self.fragments = table[:, 0], table[:, 1], table[:, 4]
+        columns: list[Positions] = list(np.array(self.items, np.intp).T.copy())
+        self.starts, self.sizes, self.secrets, self.forms, self.fragments, self.alignments = columns
 
     def _add_forms(self, index: int, secret: Secret) -> None:
         known: list[memoryview] = []
