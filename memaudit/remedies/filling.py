@@ -3,7 +3,8 @@
 The kernel keeps a reserve of free pages, so no single fill reaches them all. But it has separate
 free lists for movable and unmovable memory, and empties the list that is asked for before it
 borrows from the other. A fill with pipe buffers, which are unmovable, leaves only movable pages in
-the reserve; a fill with anonymous memory then takes exactly those first.
+the reserve; a fill with anonymous memory then takes exactly those first. A third, small list
+feeds the kernel's caches, and what stays on it is taken with directory entries.
 """
 
 import fcntl
@@ -19,7 +20,7 @@ from functools import partial
 from pathlib import Path
 
 from memaudit.buffer import libc
-from memaudit.channels.system import end_with_parent, fork, uninterrupted
+from memaudit.channels.system import end_with_parent, fork, memory_statistic, uninterrupted
 from memaudit.progress import Progress
 from memaudit.remedies.zones import Unreached, room
 from memaudit.units import KIB, MIB
@@ -28,6 +29,7 @@ _LEAST_PASSES, _MOST_PASSES = 2, 12
 _FRUITLESS_PASSES = 3
 _SMALLEST_STEP, _LARGEST_STEP = 256 * KIB, 256 * MIB
 _PIPE_SIZE = 1 * MIB
+_DENTRIES_PER_STEP, _MOST_DENTRY_STEPS = 500, 100
 _PR_SET_NAME, _PR_SET_THP_DISABLE = 15, 41
 _TICK_SECONDS = 0.1
 
@@ -47,7 +49,8 @@ def overwrite_free_memory(progress: Progress) -> int:
     # A block that a pass only began to use has joined that pass's list: hence each way twice.
     ways = itertools.cycle((_take_in_pipes, _take_anonymous, _take_anonymous, _take_in_pipes))
     for take in itertools.islice(ways, _MOST_PASSES):
-        with _memory_filled(take, report):
+        remainder = unreached.size if len(left) >= _LEAST_PASSES else 0
+        with _memory_filled(take, remainder, report):
             unreached.look()
         left.append(unreached.size)
         is_done = len(left) >= _LEAST_PASSES and not unreached.size
@@ -57,7 +60,7 @@ def overwrite_free_memory(progress: Progress) -> int:
 
 
 @contextmanager
-def _memory_filled(take: Take, tick: Callable[[], None]) -> Iterator[None]:
+def _memory_filled(take: Take, remainder: int, tick: Callable[[], None]) -> Iterator[None]:
     # Each CPU has free pages of its own, which only a process on it can get.
     with suppress(OSError):
         os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))
@@ -67,7 +70,7 @@ def _memory_filled(take: Take, tick: Callable[[], None]) -> Iterator[None]:
         fillers.callback(os.close, all_done)
         for cpu in cpus:
             with uninterrupted():
-                pid = fork(partial(_fill, take, cpu, len(cpus), busy))
+                pid = fork(partial(_fill, take, remainder, cpu, len(cpus), busy))
             fillers.callback(os.waitpid, pid, 0)
             fillers.callback(os.kill, pid, signal.SIGTERM)
         os.close(busy)
@@ -76,7 +79,7 @@ def _memory_filled(take: Take, tick: Callable[[], None]) -> Iterator[None]:
         yield
 
 
-def _fill(take: Take, cpu: int, fillers: int, busy: int) -> bool:
+def _fill(take: Take, remainder: int, cpu: int, fillers: int, busy: int) -> bool:
     end_with_parent(signal.SIGKILL)
     # Should another program want memory meanwhile, the OOM killer takes this process first.
     Path("/proc/self/oom_score_adj").write_text("1000")
@@ -88,6 +91,8 @@ def _fill(take: Take, cpu: int, fillers: int, busy: int) -> bool:
         most_files = int(Path("/proc/sys/fs/nr_open").read_text())
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     taken: list[Release] = []
+    with suppress(OSError):
+        taken += _take_in_dentries(remainder)
     with suppress(OSError, MemoryError):
         while (share := room() // fillers) >= _SMALLEST_STEP and not signal.sigpending():
             taken += take(min(max(share // 2, _SMALLEST_STEP), _LARGEST_STEP))
@@ -112,3 +117,13 @@ def _take_in_pipes(size: int) -> Iterator[Release]:
         os.write(writer, zeros[:left])
         os.close(writer)
         yield partial(os.close, reader)
+
+
+def _take_in_dentries(size: int) -> Iterator[Release]:
+    """Each descriptor has one. They fill the holes of old slabs before they take new pages."""
+    goal = memory_statistic("SReclaimable") + size + _SMALLEST_STEP
+    for _ in range(_MOST_DENTRY_STEPS if size else 0):
+        if memory_statistic("SReclaimable") >= goal:
+            return
+        for _ in range(_DENTRIES_PER_STEP):
+            yield partial(os.close, os.eventfd(0))

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from memaudit.progress import Bar
+from memaudit.text import counted
 from memaudit.units import format_size
 
 # The kernel keeps a few free pages for interrupts, and gives them to no program.
@@ -31,9 +32,18 @@ def wipe(bar: Bar, *, swap: bool = False) -> list[str]:
     if swap:
         with bar("Wiping swap") as progress:
             overwrite_swap(progress)
+    swapped_before = _pages_swapped_out()
     with bar("Wiping RAM") as progress:
         unreached = overwrite_free_memory(progress)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    doubts = []
     if unreached > memory * _UNREACHED_SHARE_ALLOWED:
-        return [f"{format_size(unreached)} of free memory could not be overwritten"]
-    return []
+        doubts.append(f"{format_size(unreached)} of free memory could not be overwritten")
+    if swapped := _pages_swapped_out() - swapped_before:
+        doubts.append(f"{counted(swapped, 'page')} went to swap during the wipe")
+    return doubts
+
+
+def _pages_swapped_out() -> int:
+    counters = dict(map(str.split, Path("/proc/vmstat").read_text().splitlines()))
+    return int(counters.get("pswpout", 0))

@@ -11,6 +11,9 @@ from memaudit.ranges import PAGE_SIZE
 
 _BUDDY_FLAG = np.uint64(1 << 10)
 _FRAMES_PER_READ = 1 << 13
+_PAGE_BLOCK = 512
+# For what is allocated while memory is full, and for counters that lag.
+_SLACK = 256
 _ZONE = re.compile(
     r"pages free +(\d+).*?high +(\d+).*?spanned +(\d+).*?managed +(\d+).*?protection: \(([^)]*)\)"
     r".*?start_pfn: +(\d+)",
@@ -27,19 +30,27 @@ class Zone(NamedTuple):
     """With fewer free, the kernel soon evicts caches and swaps programs out."""
 
 
-def parse_zones(zoneinfo: str) -> list[Zone]:
-    """Those that programs can get pages from: a large machine keeps its lowest for devices."""
+def parse_zones(zoneinfo: str, boost_factor: int) -> list[Zone]:
+    """Those that programs can get pages from: a large machine keeps its lowest for devices.
+
+    Mixing the free lists, as a fill does, makes the kernel boost its marks by `boost_factor`.
+    """
     zones = []
     for match in filter(None, map(_ZONE.search, zoneinfo.split("Node "))):
         free, high, spanned, managed, start = map(int, match.group(1, 2, 3, 4, 6))
         protection = max(map(int, match[5].split(",")))
         if protection < managed:
-            zones.append(Zone(range(start, start + spanned), free, high + protection))
+            boosted = re.search(r"boost +(\d+)", match[0])
+            high -= int(boosted[1]) if boosted else 0
+            boost = max(high * boost_factor // 10_000, _PAGE_BLOCK) if boost_factor else 0
+            reserve = high + boost + protection + _SLACK
+            zones.append(Zone(range(start, start + spanned), free, reserve))
     return zones
 
 
 def read_zones() -> list[Zone]:
-    return parse_zones(Path("/proc/zoneinfo").read_text())
+    boost_factor = int(Path("/proc/sys/vm/watermark_boost_factor").read_text())
+    return parse_zones(Path("/proc/zoneinfo").read_text(), boost_factor)
 
 
 def room() -> int:

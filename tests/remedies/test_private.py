@@ -37,6 +37,7 @@ def test_writes_are_discarded_except_where_kept(guest):
     assert guest.run(traces).stdout == ""
 
 
+@pytest.mark.extended
 def test_files_that_it_read_are_evicted(guest):
     run = run_of(guest.run("memaudit seed -c stdout --size 1MiB --json >read").check().stderr)
     evict = "sync; dd if=read iflag=nocache count=0 status=none;"
@@ -46,6 +47,7 @@ def test_files_that_it_read_are_evicted(guest):
     assert left(guest, run) == {}
 
 
+@pytest.mark.extended
 def test_nothing_is_swapped(guest):
     guest.output("mkswap /dev/vdb && swapon /dev/vdb")
     inside = guest.output("memaudit private -- memaudit seed -c swap --size 1MiB --json")
@@ -65,6 +67,7 @@ def test_it_is_erased_even_if_memaudit_is_killed(guest):
     assert guest.run("pidof sleep").status == 1
 
 
+@pytest.mark.extended
 def test_a_canary_is_found_only_where_it_was_let_out(guest):
     guest.output("mkdir /dev/shm/out")
     command = "memaudit private --json --canary stdin {} -- sh -c 'cat >/dev/shm/{}'"
@@ -74,6 +77,7 @@ def test_a_canary_is_found_only_where_it_was_let_out(guest):
     guest.output("rm -r /dev/shm/out")
 
 
+@pytest.mark.extended
 def test_it_says_what_it_lacks_and_what_is_wrong(guest):
     guest.output("mkdir broken; ln -s /bin/false broken/cc")
     script = "sh -c 'echo ${LD_PRELOAD-none}'"

@@ -14,58 +14,53 @@ print("holding", flush=True)
 signal.sigwait([signal.SIGUSR1])
 print(memory.count(b"kept") == 50 << 20)
 """
+PLAN = 'seed = [{channel = "ram", size = "256MiB"}, {channel = "swap", size = "1MiB"}]'
 WATCH_FILLERS = """
 until pids=$(pgrep -x memaudit-fill) && [ $(echo $pids | wc -w) = 2 ]; do sleep 0.2; done
 for pid in $pids; do cat /proc/$pid/oom_score_adj; done
 """
 
 
-@pytest.fixture(scope="module")
-def guest(boot_for_module):
-    return boot_for_module(cpus=2, disks=[24 * MIB])
-
-
-def test_no_freed_stamp_is_left_but_only_after_a_yes(guest):
-    run = seed(guest, "--size 256MiB")
-    refused = guest.run("memaudit wipe", stdin=b"n\n").check(2)
-    assert "nothing was wiped" in refused.stderr
-    assert left(guest, run)["ram"] > 200 * MIB // 32
-
-    wiped = guest.run("memaudit wipe --json", stdin=b"Yes\r\n")
-    assert left(guest, run) == {}
-    result = json.loads(wiped.check().stdout)
-    assert result["verdict"] == "clean"
-    assert [(each["run"], each["copies"]) for each in result["needles"]] == [(run, 0)]
-
-
-def test_swap_is_wiped_and_the_living_are_listed_and_left_alone(guest):
+def test_freed_stamps_go_and_the_living_are_listed_and_left_alone(boot):
+    guest = boot(memory=640 * MIB, disks=[24 * MIB])
     guest.output("mkswap -L kept /dev/vdb && swapon -p 7 /dev/vdb")
-    swapped = seed(guest, "-c swap --size 4MiB")
-    assert left(guest, swapped, guest.disks[1])["swap"] > 100_000
     bystander = guest.spawn(["python3", "-c", BYSTANDER])
     server = guest.spawn("exec memaudit seed -c heap --hold 1h")
     bystander.wait_for_output("holding")
     server.wait_for_output("Holding")
-    watcher = guest.spawn(WATCH_FILLERS)
-    swapped_out = guest.output("grep pswpout /proc/vmstat")
+    (guest.shared / "plan.toml").write_text(PLAN)
+    run = seed(guest, "/shared/plan.toml")
+    assert left(guest, run)["ram"] > 250 * MIB // 32
+    assert left(guest, run, guest.disks[1])["swap"] == MIB // 32
 
-    result = json.loads(guest.run("memaudit wipe --yes --swap --json").check(1).stdout)
+    wiped = guest.run("memaudit wipe --swap --json", stdin=b"Yes\r\n", timeout=600)
 
+    result = json.loads(wiped.check(1).stdout)
+    assert left(guest, run) == left(guest, run, guest.disks[1]) == {}
+    assert result["doubts"] == []
     owners = {(each["kind"], each["process"]) for each in result["owners"]}
     assert owners == {("process", "seed-heap")}
-    assert left(guest, swapped, guest.disks[1]) == left(guest, swapped) == {}
     assert guest.output("swapon --show=LABEL,PRIO --noheadings").split() == ["kept", "7"]
-    assert guest.output("grep pswpout /proc/vmstat") == swapped_out
     assert guest.output("grep oom_kill /proc/vmstat").split() == ["oom_kill", "0"]
-    assert set(watcher.wait(30).stdout.split()) == {"1000"}
     guest.output(f"kill -USR1 {bystander.pid}")
     assert "True" in bystander.wait().check().stdout
-    server.kill()
 
 
-def test_it_takes_root(guest):
-    refused = guest.run("setpriv --reuid 1000 --regid 1000 --clear-groups memaudit wipe --yes")
-    assert "sudo" in refused.check(2).stderr
+@pytest.mark.extended
+def test_it_takes_root_and_a_yes_and_then_fills_on_each_cpu(boot):
+    guest = boot(cpus=2)
+    run = seed(guest, "--size 256MiB")
+    as_user = guest.run("setpriv --reuid 1000 --regid 1000 --clear-groups memaudit wipe --yes")
+    assert "sudo" in as_user.check(2).stderr
+    assert "nothing was wiped" in guest.run("memaudit wipe", stdin=b"n\n").check(2).stderr
+    assert left(guest, run)["ram"] > 200 * MIB // 32
+
+    watcher = guest.spawn(WATCH_FILLERS)
+    result = json.loads(guest.output("memaudit wipe --yes --json", timeout=600))
+
+    assert left(guest, run) == {}
+    assert [(each["run"], each["copies"]) for each in result["needles"]] == [(run, 0)]
+    assert set(watcher.wait(30).stdout.split()) == {"1000"}
 
 
 @pytest.mark.extended
@@ -94,4 +89,4 @@ def test_a_zone_that_is_kept_for_devices_offers_no_room():
 
     empty = "Node 0, zone Movable\n pages free 0\n high 0\n spanned 0\n managed 0\n"
     text = zone("DMA", 3840, "0, 9, 4000", 1) + zone("DMA32", 4000, "0, 0, 70", 4096) + empty
-    assert parse_zones(text) == [(range(4096, 8192), 900, 100)]
+    assert parse_zones(text, 0) == [(range(4096, 8192), 900, 30 + 70 + 256)]
