@@ -70,19 +70,30 @@ class PlainFile(Contents):
     def map(self, offset: int, size: int) -> memoryview | None:
         """A view with no copy, where the file allows. Reading it after a truncation is SIGBUS."""
         slack = offset % mmap.ALLOCATIONGRANULARITY
+        # A hole is viewed through the kernel's page of zeros, and so takes no page cache.
+        descriptor, start = (
+            (-1, 0) if self._is_hole(offset, size) else (self.descriptor, offset - slack)
+        )
         try:
             mapping = mmap.mmap(
-                self.descriptor, slack + size, prot=mmap.PROT_READ, offset=offset - slack
+                descriptor, slack + size, mmap.MAP_PRIVATE, mmap.PROT_READ, offset=start
             )
         except (OSError, ValueError):
             return None
-        mapping.madvise(mmap.MADV_SEQUENTIAL)
-        try:
-            mapping.madvise(_MADV_POPULATE_READ)
-        except OSError as error:
-            if error.errno != errno.EINVAL:
-                return None
+        # Asking for huge pages makes the kernel read ahead in large pieces that map cheaply.
+        for advice in (mmap.MADV_SEQUENTIAL, mmap.MADV_HUGEPAGE, _MADV_POPULATE_READ):
+            try:
+                mapping.madvise(advice)
+            except OSError as error:
+                if error.errno != errno.EINVAL:
+                    return None
         return memoryview(mapping)[slack:]
+
+    def _is_hole(self, offset: int, size: int) -> bool:
+        try:
+            return os.lseek(self.descriptor, offset, os.SEEK_DATA) >= offset + size
+        except OSError as error:
+            return error.errno == errno.ENXIO and os.fstat(self.descriptor).st_size >= offset + size
 
 
 class Readable(Protocol):

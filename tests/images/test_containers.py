@@ -173,6 +173,15 @@ def test_a_compressed_image_is_read_in_any_order_with_a_small_cache(tmp_path, mo
             assert source.read(4096 + offset, 70_000) == data[offset : offset + 70_000]
 
 
+def test_a_sparse_file_is_read_whole(tmp_path):
+    with (tmp_path / "image").open("wb") as image:
+        image.truncate(512 * MIB)
+        image.seek(128 * MIB - 16)
+        image.write(STAMPS)
+    result = memaudit.scan(tmp_path / "image")
+    assert (places(result), result.coverage.scanned_bytes) == ([(128 * MIB - 16, 64)], 512 * MIB)
+
+
 @pytest.mark.parametrize("size", [4 * MIB, 64 * MIB], ids=["read", "mapped"])
 def test_an_image_that_shrinks_under_the_scan_is_not_clean(tmp_path, monkeypatch, size):
     image = tmp_path / "image"
