@@ -5,14 +5,9 @@ They are made once and kept in the lab's cache.
 """
 
 import json
-import os
-import subprocess
-import sysconfig
-import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
 
+from benchmarks.measuring import MEMAUDIT, SCRIPTS, Run, measure, peak_private
 from memaudit import stamp
 from memaudit.capture.tools import run_tool
 from memaudit.lab.cache import cached, fingerprint
@@ -21,7 +16,6 @@ from memaudit.lab.spec import GuestSpec
 from memaudit.render.terminal import percent, show, table
 from memaudit.units import GIB, KIB, MIB, format_size
 
-SCRIPTS = Path(sysconfig.get_path("scripts"))
 MARKER = "a marker for the benchmark"
 _CROWD = Path(__file__).with_name("crowd.c")
 # Real programs and libraries, over and over, so that most of RAM is not zeros.
@@ -30,13 +24,6 @@ _FILL = (
     "cat /usr/lib/x86_64-linux-gnu/*.so.* 2>/dev/null | head -c 32M > 0; "
     "for n in $(seq 63); do cp 0 $n; done"
 )
-
-
-class Run(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    peak: int
-    output: bytes
 
 
 def busy_images() -> Path:
@@ -55,26 +42,11 @@ def busy_images() -> Path:
     return cached(f"busy-{fingerprint(_CROWD.read_bytes(), _FILL, stamp.PREFIX)}", fill)
 
 
-def measure(*command: object) -> Run:
-    """`peak` is the resident size of the largest single process."""
-    with tempfile.TemporaryFile() as output:
-        began = time.monotonic()
-        process = subprocess.Popen(list(map(str, command)), stdout=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - began
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        text = output.read()
-    if process.returncode not in (0, 1) or not text:
-        raise SystemExit(f"{command[0]} failed")
-    return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, text)
-
-
 def yarascan(image: Path, folder: Path) -> Run:
     """With its symbol table made and cached beforehand."""
     # Where it can import jsonschema, Volatility spends minutes validating a new table.
     (folder / "jsonschema.py").write_text("raise ImportError")
-    measure(SCRIPTS / "memaudit", "symbols", image, "-o", folder / "symbols")
+    measure(MEMAUDIT, "symbols", image, "-o", folder / "symbols")
     vol = ["env", f"PYTHONPATH={folder}", SCRIPTS / "vol", "-q", "--offline"]
     vol += ["--cache-path", folder, "-s", folder / "symbols"]
     measure(*vol, "-f", image, "linux.pslist", "--pid", "1")
@@ -85,7 +57,7 @@ def main() -> None:
     images = busy_images()
     rows = []
     for processes in (200, 2000):
-        scan = [SCRIPTS / "memaudit", "scan", "--json", images / f"{processes}.elf"]
+        scan = [MEMAUDIT, "scan", "--json", images / f"{processes}.elf"]
         for options in (["--no-owners"], []):
             # The first of these brings the image into the page cache.
             run = min(measure(*scan, *options) for _ in range(3))
@@ -93,14 +65,23 @@ def main() -> None:
             count = sum(each["count"] for each in totals)
             named = sum(each["count"] for each in totals if each["kind"] != "unknown")
             name = " ".join(["memaudit scan", *options])
-            rows.append((name, processes, run, count, percent(named / count)))
+            rows.append(
+                (
+                    name,
+                    processes,
+                    run,
+                    format_size(peak_private(*scan, *options)),
+                    count,
+                    percent(named / count),
+                )
+            )
     peer = yarascan(images / "200.elf", cached("volatility", lambda folder: None))
-    rows.append(("vol yarascan.YaraScan", 200, peer, peer.output.count(b"\n0x"), None))
-    headings = ["Tool", ">Processes", ">Seconds", ">CPU", ">Peak", ">Speed", ">Hits", ">Owned"]
+    rows.append(("vol yarascan.YaraScan", 200, peer, None, peer.output.count(b"\n0x"), None))
+    headings = ["Tool", ">Processes", ">Seconds", ">CPU", ">Private", ">Speed", ">Hits", ">Owned"]
     cells = (
-        (name, processes, f"{run.seconds:.2f}", f"{run.cpu_seconds:.2f}", format_size(run.peak),
+        (name, processes, f"{run.seconds:.2f}", f"{run.cpu_seconds:.2f}", peak,
          f"{peer.seconds / run.seconds:.0f}x", hits, owned)
-        for name, processes, run, hits, owned in rows
+        for name, processes, run, peak, hits, owned in rows
     )  # fmt: skip
     show(table(headings, cells))
 

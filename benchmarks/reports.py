@@ -1,16 +1,13 @@
 """How long a year's history and a fleet take to render, and how fast the history grows."""
 
 import os
-import resource
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 from unittest import mock
 
 import msgspec
 
+from benchmarks.measuring import MEMAUDIT, best
 from memaudit.history.database import history_path
 from memaudit.history.store import record
 from memaudit.history.trim import trim
@@ -18,20 +15,11 @@ from tests.reports.samples import busy_scan
 
 DAYS = 365
 HOSTS = 1000
-REPEATS = 3
 
 
 def measure(title: str, page: Path, *saved: Path) -> None:
-    """The best of a few runs of the whole process."""
-    command = [sys.executable, "-m", "memaudit", "report", "-o", page, *saved]
-    wall, cpu = min(_timed(command) for _ in range(REPEATS))
-    print(f"{title}: {wall:.2f} s ({cpu:.2f} s of CPU), {page.stat().st_size / 1e6:.2f} MB")
-
-
-def _timed(command: list[str | Path]) -> tuple[float, float]:
-    began, used = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    subprocess.run(command, check=True)
-    return time.monotonic() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
+    seconds = best(MEMAUDIT, "report", "-o", page, *saved).seconds
+    print(f"{title}: {seconds:.2f} s, {page.stat().st_size / 1e6:.2f} MB")
 
 
 def main() -> None:

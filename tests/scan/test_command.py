@@ -86,6 +86,24 @@ def test_a_long_scan_shows_progress_on_a_terminal():
     assert scan.returncode == 0
 
 
+def test_a_secret_typed_at_the_prompt_is_not_shown(tmp_path):
+    (tmp_path / "image").write_bytes(b"..Zq3kP0vN8xWb1LmT..")
+    keyboard, terminal = pty.openpty()
+    streams = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
+    shown = b""
+    with subprocess.Popen(
+        [COMMAND, "scan", tmp_path / "image", "--secrets", "-"], **streams
+    ) as scan:
+        for prompts, line in enumerate([b"Zq3kP0vN8xWb1LmT\n", b"\n"], 1):
+            while shown.count(b"Secret (") < prompts:
+                shown += os.read(keyboard, 4096)
+            os.write(keyboard, line)
+        while b"Outside" not in shown:
+            shown += os.read(keyboard, 4096)
+    assert scan.returncode == 1
+    assert b"Zq3k" not in shown
+
+
 def test_a_process_is_scanned_by_its_virtual_addresses(memaudit):
     with subprocess.Popen(["sleep", "60"], env={"KEY": "Zq3kP0vN8xWb1LmT"}) as holder:
         try:
