@@ -35,7 +35,7 @@ int main(void) {
     }
 }
 """
-# Both clocks are the guest's. The second is read by a shell, which starts nothing to do it.
+# The end is timed on the same clock, by a shell that starts nothing to read it.
 HOLD_2_GIB = """
 import mmap, os
 memory = mmap.mmap(-1, 2 << 30, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)

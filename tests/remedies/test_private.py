@@ -38,12 +38,11 @@ def test_writes_are_discarded_except_where_kept(guest):
 
 
 @pytest.mark.extended
-def test_files_that_it_read_are_evicted(guest):
+def test_files_that_it_read_are_evicted_and_no_others(guest):
     run = run_of(guest.run("memaudit seed -c stdout --size 1MiB --json >read").check().stderr)
-    evict = "sync; dd if=read iflag=nocache count=0 status=none;"
-    guest.output(f"{evict} cat read >/dev/null")
+    guest.output("sync; memaudit private -- true")
     assert left(guest, run)["stdout"] == MIB // 32
-    guest.output(f"{evict} memaudit private -- cat read >/dev/null")
+    guest.output("memaudit private -- cat read >/dev/null")
     assert left(guest, run) == {}
 
 

@@ -22,7 +22,7 @@ for pid in $pids; do cat /proc/$pid/oom_score_adj; done
 
 
 def test_freed_stamps_go_and_the_living_are_listed_and_left_alone(boot):
-    guest = boot(memory=640 * MIB, disks=[24 * MIB])
+    guest = boot(memory=736 * MIB, disks=[24 * MIB])
     guest.output("mkswap -L kept /dev/vdb && swapon -p 7 /dev/vdb")
     bystander = guest.spawn(["python3", "-c", BYSTANDER])
     server = guest.spawn("exec memaudit seed -c heap --hold 1h")

@@ -19,6 +19,7 @@ from memaudit.progress import Bar
 from memaudit.remedies.mounts import check
 from memaudit.remedies.private.cgroup import Cgroup
 from memaudit.remedies.private.enclosure import NEW_PID, Built, Plan, build
+from memaudit.remedies.private.opened import OpenedFiles
 from memaudit.remedies.wipe import drop_caches, wipe
 from memaudit.remedies.zeroing import current_zeroing
 
@@ -126,16 +127,17 @@ def _work(plan: Plan, bar: Bar, line: Connection) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     kernel_erases = current_zeroing().erases_freed_pages
+    opened = OpenedFiles()
     cgroup = Cgroup.create()
     try:
-        began = _hold_session(plan, cgroup, line)
-        doubts = _erase(plan, cgroup, bar, kernel_erases) if began else []
+        began = _hold_session(plan, cgroup, opened, line)
+        doubts = _erase(plan, cgroup, opened, bar, kernel_erases) if began else []
     finally:
         cgroup.remove()
     _send(line, Erased(doubts))
 
 
-def _hold_session(plan: Plan, cgroup: Cgroup, line: Connection) -> bool:
+def _hold_session(plan: Plan, cgroup: Cgroup, opened: OpenedFiles, line: Connection) -> bool:
     """Until it is to end, or memaudit is gone. True if the command was started."""
     go, opener = os.pipe()
 
@@ -143,7 +145,9 @@ def _hold_session(plan: Plan, cgroup: Cgroup, line: Connection) -> bool:
         end_with_parent(signal.SIGKILL)
         os.read(go, 1)
         cgroup.join()
-        _send(line, build(plan))
+        built = build(plan)
+        opened.watch_own_mounts()
+        _send(line, built)
         line.close()
         while True:
             signal.pause()
@@ -155,16 +159,26 @@ def _hold_session(plan: Plan, cgroup: Cgroup, line: Connection) -> bool:
         _send(line, Started(str(cgroup.folder), pid))
         os.write(opener, b"!")
         with suppress(EOFError, ConnectionError):
-            while line.recv_bytes() == b"begin":
+            while _next_order(line, opened) == b"begin":
                 began = True
     finally:
+        opened.collect()
         # The kernel ends a PID namespace, and all in it, with its first process.
         os.kill(pid, signal.SIGKILL)
         os.waitpid(pid, 0)
+        # An event that is still queued would keep the overlay alive.
+        opened.collect()
     return began
 
 
-def _erase(plan: Plan, cgroup: Cgroup, bar: Bar, kernel_erases: bool) -> list[str]:
+def _next_order(line: Connection, opened: OpenedFiles) -> bytes:
+    opened.collect_until(line.fileno())
+    return line.recv_bytes()
+
+
+def _erase(
+    plan: Plan, cgroup: Cgroup, opened: OpenedFiles, bar: Bar, kernel_erases: bool
+) -> list[str]:
     doubts = []
     if not cgroup.shared_memory_is_freed():
         doubts.append("shared memory of the session is still held from outside it")
@@ -172,6 +186,7 @@ def _erase(plan: Plan, cgroup: Cgroup, bar: Bar, kernel_erases: bool) -> list[st
         os.sync()
     if not kernel_erases:
         return doubts + wipe(bar)
-    if not cgroup.evict():
+    opened.evict()
+    if not (opened and cgroup.evict()):
         drop_caches()
     return doubts

@@ -51,6 +51,7 @@ def _mirror(host: Mount, number: int) -> str | None:
         return None
     try:
         flags = os.statvfs(path).f_flag
+        is_folder = path.is_dir()
         target.stat()
     except (FileNotFoundError, NotADirectoryError):
         return None  # A later mount hides it.
@@ -58,7 +59,7 @@ def _mirror(host: Mount, number: int) -> str | None:
         return f"{path} is left out: {error.strerror}"
     note = None
     is_kernels = any(path.is_relative_to(each) for each in _KERNELS_OWN)
-    if not (is_kernels or flags & os.ST_RDONLY) and path.is_dir():
+    if not (is_kernels or flags & os.ST_RDONLY) and is_folder:
         try:
             _overlay(path, target, _STAGE / str(number), flags & _RESTRICTIONS)
             return None
@@ -66,7 +67,10 @@ def _mirror(host: Mount, number: int) -> str | None:
             if target == _ROOT:
                 raise
             note = f"{path} is read-only, since {host.kind} takes no overlay"
-    mount(path, target, flags=mounts.BIND)
+    try:
+        mount(path, target, flags=mounts.BIND)
+    except OSError as error:
+        return f"{path} is left out: {error.strerror}"
     if host.kind != "devpts":
         read_only = mounts.REMOUNT | mounts.BIND | mounts.READ_ONLY
         mount("none", target, flags=read_only | flags & _RESTRICTIONS)

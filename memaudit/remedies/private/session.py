@@ -1,5 +1,6 @@
 """Run a command in a private session, as the user behind sudo."""
 
+import gc
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -55,6 +56,8 @@ class PrivateSession:
             require_tool("pulseaudio", "pulseaudio")
 
     def __enter__(self) -> Self:
+        # The forks then share our pages, and our own exit has less to collect.
+        gc.freeze()
         self._janitor = Janitor(self._plan, self._bar)
         started = self._janitor.expect(Started)
         self._cgroup, self._first_pid = Cgroup(Path(started.cgroup)), started.first_pid
