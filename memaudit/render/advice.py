@@ -74,5 +74,7 @@ FOR_WEAKNESS = {
 
 def advice(owner: OwnerTotal) -> str | None:
     is_live_slab = owner.kind == "slab" and owner.allocated is not False
-    remedy = None if is_live_slab else FOR_OWNER.get(owner.kind)
+    # The pool of huge pages is never given back to the allocator, which is what erases.
+    is_pooled = owner.kind == "free" and "huge pages" in owner.label
+    remedy = None if is_live_slab or is_pooled else FOR_OWNER.get(owner.kind)
     return remedy.text if remedy else None

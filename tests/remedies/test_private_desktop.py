@@ -8,6 +8,8 @@ from memaudit.lab.studies.counting import PACKAGES
 from memaudit.units import MIB
 from tests.remedies.outside import left, seed
 
+pytestmark = pytest.mark.extended
+
 WORK = "-c ram -c file -c tmpfs -c tcp -c unix -c x11 -c pulse --size 192KiB"
 DESKTOP = """
 export XDG_RUNTIME_DIR=/run/session; mkdir -p -m 700 $XDG_RUNTIME_DIR
@@ -33,7 +35,6 @@ def test_a_session_leaves_none_of_what_the_same_work_leaves_without_it(guest):
     assert set(left(guest, plain)) >= {"ram", "file", "tmpfs", "x11", "pulse"}
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize("how", ["stdin", "arg", "env:KEY", "file:key"])
 def test_it_verifies_itself(guest, how):
     script = "'cat key - >copy 2>&1; echo $0 $KEY >>copy' {canary}"

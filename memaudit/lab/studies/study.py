@@ -1,6 +1,9 @@
 """What a study is, and the running of one: a guest for each setting and repeat."""
 
-from collections.abc import Callable, Iterable, Sequence
+import fcntl
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -59,7 +62,30 @@ def run_study(
     _check_names("setting", settings, study.settings)
     _check_names("row", conditions.rows, study.rows)
     record = folder / "trials.json"
-    progress = _resume(record, conditions)
+    if not record.exists():
+        check_output_folder(folder)
+    with _exclusive(folder):
+        trials = _run_trials(study, _resume(record, conditions), settings, repeats, record)
+    if not trials:
+        raise MemauditError("those settings have none of those rows: choose others")
+    findings = Findings(
+        study=conditions.study,
+        question=study.question,
+        unit=study.unit,
+        accel=conditions.accel,
+        trials=sorted(trials, key=lambda trial: study.settings.index(trial.setting)),
+    )
+    findings.conclusions = list(study.conclude(findings))
+    findings.passed = study.judge(findings)
+    write_atomically(folder / "study.json", msgspec.json.format(msgspec.json.encode(findings)))
+    save(folder / "study.html", render_study(findings))
+    return findings
+
+
+def _run_trials(
+    study: Study, progress: _Progress, settings: Sequence[str], repeats: int, record: Path
+) -> list[Trial]:
+    conditions = progress.conditions
     done = {(trial.setting, trial.repeat) for trial in progress.trials}
     wanted = [(s, r + 1) for r in range(repeats) for s in dict.fromkeys(settings or study.settings)]
     for number, (setting, repeat) in enumerate(wanted, start=1):
@@ -67,24 +93,24 @@ def run_study(
             continue
         log.info("Trial %d of %d: %s", number, len(wanted), setting)
         release = find_kernel(conditions.kernel).release
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if rows := study.measure(setting, conditions):
             progress.trials.append(Trial(setting, repeat, release, rows))
             write_atomically(record, msgspec.json.encode(progress))
-    if not progress.trials:
-        raise MemauditError("those settings have none of those rows: choose others")
-    findings = Findings(
-        study=conditions.study,
-        question=study.question,
-        unit=study.unit,
-        accel=conditions.accel,
-        trials=sorted(progress.trials, key=lambda trial: study.settings.index(trial.setting)),
-    )
-    findings.conclusions = list(study.conclude(findings))
-    findings.passed = study.judge(findings)
-    write_atomically(folder / "study.json", msgspec.json.format(msgspec.json.encode(findings)))
-    save(folder / "study.html", render_study(findings))
-    return findings
+    return progress.trials
+
+
+@contextmanager
+def _exclusive(folder: Path) -> Iterator[None]:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise MemauditError(f"a study is running in {folder}: wait for it to end") from None
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _check_names(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
@@ -96,7 +122,6 @@ def _check_names(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
 
 def _resume(record: Path, conditions: Conditions) -> _Progress:
     if not record.exists():
-        check_output_folder(record.parent)
         return _Progress(conditions=conditions)
     try:
         progress = msgspec.json.decode(read_text(record), type=_Progress)
