@@ -1,6 +1,7 @@
 """One kernel, as a drgn Program with what the rest of memaudit needs around it."""
 
 from contextlib import suppress
+import os
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -136,5 +137,7 @@ class Kernel:
 
 
 def _empty_program(memory: Memory) -> drgn.Program:
+    # Looking for plugins reads every installed package, and one might fetch symbols from afar.
+    os.environ.setdefault("DRGN_DISABLE_PLUGINS", "*")
     flags = drgn.PlatformFlags.IS_64_BIT | drgn.PlatformFlags.IS_LITTLE_ENDIAN
     return drgn.Program(drgn.Platform(memory.paging.architecture, flags))
