@@ -9,6 +9,7 @@ from benchmarks.measuring import MEMAUDIT, best, measure, peak_private
 from memaudit.images.opening import open_image
 from memaudit.render.terminal import show, table
 from memaudit.units import MIB, format_size
+from tests.images.containers import for_makedumpfile
 
 
 def _converted(name: str, script: str) -> Path:
@@ -26,12 +27,18 @@ def _flat(path: Path) -> None:
             file.write(buffer[: block.size])
 
 
+def _kdump(path: Path) -> None:
+    core = for_makedumpfile(inputs.guest_image(), path.with_name("core"))
+    subprocess.run(["makedumpfile", "-l", "-d1", core, path], check=True, capture_output=True)
+    core.unlink()
+
+
 def main() -> None:
     plain = {
         "ELF": inputs.guest_image(),
         "LiME": inputs.repeated_as_lime(1),
         "flat": inputs.made("guest.flat", _flat),
-        "kdump (LZO)": _converted("guest.kdump", 'makedumpfile -l -d1 "$0" "$1" >/dev/null'),
+        "kdump (LZO)": inputs.made("guest.kdump", _kdump),
     }
     rows = [
         [name, f"{best(*SCAN, image).seconds:.2f}", None, None] for name, image in plain.items()

@@ -1,7 +1,7 @@
 """One kernel, as a drgn Program with what the rest of memaudit needs around it."""
 
-from contextlib import suppress
 import os
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 

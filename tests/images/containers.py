@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import shutil
 import struct
 import zlib
 
@@ -128,3 +129,18 @@ CONTAINERS = {
     "kdump+xz": _wrapped(lzma.compress, kdump),
     "windows64+zstd": _wrapped(zstd, windows),
 }
+
+
+def for_makedumpfile(dump, copy):
+    """It wants the program headers straight after the ELF header, where QEMU has sections."""
+    shutil.copyfile(dump, copy)
+    with copy.open("r+b") as file:
+        header = bytearray(file.read(64))
+        offset, count = struct.unpack_from("<Q16xH", header, 32)
+        file.seek(offset)
+        table = file.read(56 * count)
+        struct.pack_into("<QQ4xH", header, 32, 64, 0, 64)
+        struct.pack_into("<HH", header, 60, 0, 0)
+        file.seek(0)
+        file.write(header + table)
+    return copy

@@ -11,6 +11,7 @@ from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
 from memaudit.lab.root import in_guest
 from tests import builders
+from tests.images.containers import for_makedumpfile
 
 MIB = 1 << 20
 SEEDED = 4 * MIB // 32
@@ -50,13 +51,14 @@ def truth(elf):
     return places
 
 
-def test_kdump_from_qemu_and_from_makedumpfile(guest, truth, tmp_path):
+def test_kdump_from_qemu_and_from_makedumpfile(guest, elf, truth, tmp_path):
+    for_makedumpfile(elf, tmp_path / "elf")
     guest.dump(tmp_path / "qemu", format="kdump-zlib")
     script = """
         makedumpfile -R plain <qemu
-        makedumpfile -l -d1 plain lzo
-        makedumpfile -F -l plain >flattened
-        makedumpfile -l -d31 plain filtered
+        makedumpfile -l -d1 elf lzo
+        makedumpfile -F -l elf >flattened
+        makedumpfile -l -d31 elf filtered
     """
     subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True)
     for name in ("qemu", "plain", "lzo", "flattened"):
