@@ -23,8 +23,8 @@ from memaudit.units import KIB
 
 # Every form holds one pixel that is all magic. That pixel is a stamp's anchor.
 _ANCHOR = stamp.MAGIC[:3]
-# Small enough that the arrays made from it stay in the CPU's cache.
-_CHUNK = 256 * KIB
+# Large enough to pay for NumPy's calls; small enough that its temporaries disturb little.
+_CHUNK = 512 * KIB
 _FORMAT_INDEX = len(stamp.MAGIC)
 
 
@@ -127,11 +127,18 @@ class StampMatcher:
             totals = np.add.reduceat(count, joined)
             tally.hits.append(make_hits(base, starts[joined], key, size, form.number, count=totals))
             if self._trace:
-                every = expand_runs(first, count)
-                lowest = every[np.argsort(check[every])[:TRACERS_PER_NEEDLE]]
+                lowest = _lowest(check, expand_runs(first, count))
                 addresses = make_hits(base, anchors[lowest], key, size, form.number)["address"]
                 columns = [check[lowest], stamp.serials(label[lowest]), addresses]
-                tally.add_tracers(key, np.rec.fromarrays(columns, dtype=TRACER))
+                tally.add_tracers(key, np.column_stack(columns).view(TRACER).ravel())
+
+
+def _lowest(ranks: Words, among: Positions) -> Positions:
+    """Ranks are uniform, so a threshold nearly always leaves enough of them, and few to sort."""
+    share = 2 * TRACERS_PER_NEEDLE / len(among)
+    if share < 1 and len(few := among[ranks[among] < int(share * 2**64)]) >= TRACERS_PER_NEEDLE:
+        among = few
+    return np.take(among, np.argsort(ranks[among])[:TRACERS_PER_NEEDLE])
 
 
 def _likely_anchors(data: Bytes, start: int, stop: int) -> Positions:

@@ -90,6 +90,9 @@ class Tally:
 
     def add_tracers(self, needle: int, tracers: NDArray[np.void]) -> None:
         """Keep the lowest ranks, so that each scan picks the same stamps while they survive."""
-        pool = np.concatenate([self.tracers.get(needle, tracers[:0]), tracers])
+        kept = self.tracers.get(needle, tracers[:0])
+        if len(kept) == TRACERS_PER_NEEDLE:
+            tracers = tracers[tracers["rank"] <= kept["rank"][-1]]
+        pool = np.concatenate([kept, tracers])
         order = np.lexsort((pool["address"], pool["rank"]))
         self.tracers[needle] = pool[order[:TRACERS_PER_NEEDLE]]
