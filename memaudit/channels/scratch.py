@@ -66,3 +66,5 @@ def _erase_from_disk(descriptor: int) -> None:
         # No direct writes here, or the last one ran past the stamps on a full disk.
         if error.errno not in (errno.EINVAL, errno.ENOSPC):
             raise
+    finally:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, 0)
