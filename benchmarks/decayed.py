@@ -2,104 +2,67 @@
 
 import json
 import os
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Iterator
 from contextlib import suppress
+from itertools import cycle
 from pathlib import Path
-from typing import NamedTuple
+from unittest import mock
 
+from benchmarks.measuring import MEMAUDIT, Run, best, measure, peak_private
 from memaudit.capture.tools import require_tool
-from memaudit.lab.guest import Guest
 from memaudit.units import GIB, MIB
-from tests.retention.decay import fade
+from tests.retention.decay import error_rate, fade
 
 REAL_SIZE = 4 * GIB
 SEEDED_SIZE = 64 * MIB
-REPEATS = 3
-MEMAUDIT = [sys.executable, "-m", "memaudit"]
+SCAN = MEMAUDIT, "scan", "--decayed", "--no-owners", "--json"
 
 
-class Timing(NamedTuple):
-    wall: float
-    cpu: float
-    peak_bytes: int
-    output: bytes
-
-
-def timed(command: list[str | Path], home: Path) -> Timing:
-    began = time.monotonic()
-    with tempfile.NamedTemporaryFile("r") as usage:
-        # GNU time is small: a child of this process would inherit its peak memory.
-        timer = [require_tool("time", "time"), "-q", "-f", "%U %S %M", "-o", usage.name]
-        environment = os.environ | {"MEMAUDIT_HOME": str(home)}
-        done = subprocess.run([*timer, *command], stdout=subprocess.PIPE, env=environment)
-        user, system, peak_kib = map(float, usage.read().split())
-    return Timing(time.monotonic() - began, user + system, int(peak_kib) << 10, done.stdout)
-
-
-def real_data(folder: Path) -> Iterator[bytes]:
-    """A booted guest's memory, then this machine's installed files, again if they run out."""
-    with Guest() as guest:
-        guest.output("memaudit --help")
-        yield guest.dump(folder / "guest.elf").read_bytes()[4096:]
-    while True:
-        for path in Path("/usr").rglob("*"):
+def write_real_data(image: Path) -> None:
+    """This machine's installed files, again if they run out."""
+    with image.open("wb") as file:
+        for path in cycle(Path("/usr").rglob("*")):
             with suppress(PermissionError):
                 if path.is_file() and not path.is_symlink():
-                    yield path.read_bytes()
-
-
-def write_real_image(image: Path) -> None:
-    with image.open("wb") as file:
-        for part in real_data(image.parent):
-            file.write(part)
+                    file.write(path.read_bytes())
             if file.tell() >= REAL_SIZE:
                 break
         file.truncate(REAL_SIZE)
 
 
-def show(title: str, image: Path, timing: Timing, outcome: str) -> None:
-    speed = image.stat().st_size / timing.wall / 1e9
-    print(
-        f"{title}: {timing.wall:.2f} s, {speed:.2f} GB/s, {timing.cpu:.2f} s of CPU, "
-        f"{timing.peak_bytes / MIB:.0f} MiB at most; {outcome}",
-        flush=True,
-    )
+def show(title: str, image: Path, run: Run, outcome: str) -> None:
+    speed = image.stat().st_size / run.seconds / 1e9
+    times = f"{run.seconds:.2f} s, {speed:.2f} GB/s, {run.cpu_seconds:.2f} s of CPU"
+    print(f"{title}: {times}; {outcome}", flush=True)
 
 
-def measure(title: str, image: Path) -> Timing:
-    command: list[str | Path] = [*MEMAUDIT, "scan", image, "--decayed", "--no-owners", "--json"]
-    timing = min(timed(command, image.parent) for _ in range(REPEATS))
-    result = json.loads(timing.output)
-    found = [(each["recovered"], each["bit_error_rate"]) for each in result["needles"]]
-    show(title, image, timing, f"{result['verdict']}, recovered and rate: {found}")
-    return timing
+def scan(title: str, image: Path) -> Run:
+    run = best(*SCAN, image, repeats=2)
+    result = json.loads(run.output)
+    found = [
+        f"{each['recovered']:,} recovered, {each['bit_error_rate']:.3%} flipped"
+        for each in result["needles"]
+    ]
+    show(title, image, run, ", ".join([result["verdict"], *found]))
+    return run
 
 
 def main() -> None:
     aeskeyfind = require_tool("aeskeyfind", "aeskeyfind")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        image = folder / "image"
-        seed: list[str | Path] = [*MEMAUDIT, "seed", "-c", "stdout", "--size", str(SEEDED_SIZE)]
-        stamps = timed(seed, folder).output
-        write_real_image(image)
-        measure("4 GiB of real data", image)
-        for rate in (0.007, 0.06, 0.13, 0.3):
+    with tempfile.TemporaryDirectory() as name, mock.patch.dict(os.environ, MEMAUDIT_HOME=name):
+        image, solid = Path(name, "image"), Path(name, "solid")
+        stamps = measure(MEMAUDIT, "seed", "-c", "stdout", "--size", SEEDED_SIZE).output
+        write_real_data(image)
+        scan("4 GiB of real data", image)
+        for rate in (0.007, 0.06, 0.3, 0.13):
             decayed = fade(stamps, rate)
             with image.open("r+b") as file:
                 file.seek(GIB + 13)
                 file.write(decayed)
-            ours = measure(f"With 64 MiB of stamps, {rate:.1%} flipped", image)
-            if rate == 0.13:
-                (folder / "solid").write_bytes(decayed * (GIB // SEEDED_SIZE))
-                measure("1 GiB of nothing but those stamps", folder / "solid")
-        theirs = timed([aeskeyfind, "-q", image], folder)
-        show("aeskeyfind", image, theirs, f"{theirs.wall / ours.wall:.0f} times as long")
-
-
-if __name__ == "__main__":
-    main()
+            ours = scan(f"With 64 MiB of stamps, {error_rate(stamps, decayed):.3%} flipped", image)
+        solid.write_bytes(decayed * 4)
+        scan("256 MiB of nothing but those stamps", solid)
+        peaks = (f"{peak_private(*SCAN, each) / MIB:.0f} MiB" for each in (solid, image))
+        print("Private memory for 256 MiB and for 4 GiB:", ", ".join(peaks), flush=True)
+        theirs = measure(aeskeyfind, "-q", image)
+        show("aeskeyfind", image, theirs, f"{theirs.seconds / ours.seconds:.0f} times as long")

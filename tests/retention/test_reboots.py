@@ -55,7 +55,7 @@ def recorded_trials(guest):
     return sorted(map(json.loads, lines.splitlines()), key=lambda trial: trial["armed_at"])
 
 
-@pytest.mark.parametrize("firmware", ["seabios", "ovmf"])
+@pytest.mark.parametrize("firmware", ["ovmf", pytest.param("seabios", marks=pytest.mark.extended)])
 def test_a_reserved_range_survives_a_reset_and_a_kexec(boot, firmware):
     # The second range is the legacy video window, and the third the interrupt controller.
     append = f"{RESERVED} memmap=64K$0xa0000 memmap=1M$0xfec00000"
