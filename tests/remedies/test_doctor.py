@@ -21,7 +21,7 @@ echo key >key
 {CRYPTSETUP} luksFormat -q --type luks1 --pbkdf-force-iterations 1000 /dev/vdc key
 {CRYPTSETUP} open --key-file key /dev/vdc lasting
 {CRYPTSETUP} open --type plain --key-file /dev/urandom /dev/vdd throwaway
-{CRYPTSETUP} open --type plain --key-file key /dev/vde unlisted
+{CRYPTSETUP} open --type plain --key-file /bin/sh /dev/vde unlisted
 echo 'throwaway /dev/vdd /dev/urandom swap' >/etc/crypttab
 mkfs.ext4 -q /dev/mapper/lasting; mount /dev/mapper/lasting /mnt
 dd if=/dev/zero of='/mnt/swap file' bs=1M count=1
