@@ -112,13 +112,14 @@ def test_a_list_reads_the_same_however_it_was_saved(scan, listed):
     [
         (b"long-enough-Zq\nZq3kP0v\n", "secret-2 is too short"),
         (b"Z" * 40, "too plain"),
+        (b"hex:" + b"00" * 30 + b"0102", "nearly all 00"),
         (b"\n\n", "no secret"),
         ("Zq3kP0vN8xWb".encode("utf-16"), "UTF-8"),
         ("Zq3kP0vN8xWbé".encode("latin-1"), "UTF-8"),
         (b"hex:Zq3kP0vN8xWb", "hex digits"),
         (b"Zq3kP0vN\n" * 200_000, "limit"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_list_is_refused_without_quoting_it(scan, listed, cause):
     with pytest.raises(MemauditError, match=cause) as refusal:

@@ -81,6 +81,8 @@ def command(
         result = verify_in_guest(query, request, canary, append)
     else:
         result = _verify_here(query, request, scope)
+    if not (secrets.items or rules):
+        result.notes.append("only stamps were looked for: add --canary, --secrets or --rules")
     report(result, html, as_json)
     return result.verdict
 

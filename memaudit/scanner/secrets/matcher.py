@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from memaudit.errors import MemauditError
 from memaudit.ranges import PAGE_SIZE
 from memaudit.scanner.arrays import Bytes, Positions, expand_runs, is_blank, words_at_every_byte
 from memaudit.scanner.secrets.forms import FRAGMENT
@@ -29,13 +30,24 @@ class SecretMatcher:
     def __init__(self, secrets: Secrets) -> None:
         self.patterns = patterns = Patterns(secrets)
         self.reach = 2 * int(patterns.sizes.max())
-        self._samples = GramFilter(patterns, _SAMPLE_WIDTH, patterns.gram_positions(_SAMPLE_WIDTH))
+        self._phases = (0,) if patterns.sizes.min() >= FRAGMENT else (0, 4)
+        samples = patterns.gram_positions(_SAMPLE_WIDTH)
+        self._require_every_alignment(samples, secrets)
+        self._samples = GramFilter(patterns, _SAMPLE_WIDTH, samples)
         self._words = GramIndex(patterns, 8, patterns.gram_positions(8))
         self._halves = {8: self._words}
         if patterns.sizes.min() < 16:
             self._halves[4] = GramIndex(patterns, 4, patterns.gram_positions(4, shorter_than=16))
-        self._phases = (0,) if patterns.sizes.min() >= FRAGMENT else (0, 4)
         self._hashes = np.frombuffer(secrets.allocate(8 * _WORDS_AT_ONCE), np.uint64)
+
+    def _require_every_alignment(self, samples: Positions, secrets: Secrets) -> None:
+        """Blank words are never sampled, so a key that is nearly all blank could be missed."""
+        stride = 8 // len(self._phases)
+        sampled = np.zeros((len(self.patterns.items), stride), np.bool_)
+        sampled[self.patterns.pattern_at(samples), samples % stride] = True
+        if len(missed := self.patterns.secrets[~sampled.all(axis=1)]):
+            name = secrets.items[missed[0]].name
+            raise MemauditError(f"{name} is nearly all 00 or FF bytes: give the part that is not")
 
     def match(self, window: Window, tally: Tally) -> None:
         data = np.frombuffer(window.data, np.uint8)
