@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest
-# Tests in one file share their guest, so a file stays with one worker.
-PARALLEL := -n 2 --dist loadfile
+# Tests in one file share their guest, so a file stays with one worker. One mostly waits for cron.
+PARALLEL := -n 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: help demo setup lint test-fast test test-extended test-kernels fuzz bench
 .PHONY: lab-packages test-packages

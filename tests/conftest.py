@@ -64,6 +64,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"boot", "boot_for_module"} & set(item.fixturenames):
             item.add_marker(pytest.mark.guest)
+    # The long files start first, so that no worker is left with one at the end.
+    with_guests = {item.path for item in items if item.get_closest_marker("guest")}
+    items.sort(key=lambda item: (item.path.name != "test_cron.py", item.path not in with_guests))
 
 
 def _refuse_skip(report):
