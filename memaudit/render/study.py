@@ -11,6 +11,8 @@ from memaudit import __version__
 from memaudit.render.terminal import plain, table
 from memaudit.text import counted
 
+_SETTINGS_PER_TABLE = 4
+
 
 class Measurement(msgspec.Struct, omit_defaults=True):
     value: int | None
@@ -102,10 +104,21 @@ def describe(findings: Findings) -> Iterator[RenderableType]:
     yield plain(findings.question, "bold")
     yield plain(findings.unit)
     for rows, settings in findings.blocks:
-        cells = [[row, *(findings.cell(row, each) for each in settings)] for row in rows]
-        yield table(["", *(f">{each}".replace("+", " +") for each in settings)], cells)
+        yield from _tables(findings, rows, settings)
     yield from map(plain, findings.conclusions)
     yield from (plain(f"Note: {note}", "dim") for note in findings.notes)
     if findings.passed is not None:
         yield plain("PASSED", "bold green") if findings.passed else plain("FAILED", "bold red")
     yield plain(findings.method, "dim")
+
+
+def _tables(findings: Findings, rows: list[str], settings: list[str]) -> Iterator[RenderableType]:
+    """Narrow enough for a terminal."""
+    if len(settings) > len(rows):
+        cells = ([each, *(findings.cell(row, each) for row in rows)] for each in settings)
+        yield table(["", *(f">{row}" for row in rows)], cells)
+        return
+    for start in range(0, len(settings), _SETTINGS_PER_TABLE):
+        shown = settings[start : start + _SETTINGS_PER_TABLE]
+        cells = ([row, *(findings.cell(row, each) for each in shown)] for row in rows)
+        yield table(["", *(f">{each}" for each in shown)], cells)

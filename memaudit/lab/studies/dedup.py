@@ -104,10 +104,8 @@ def _effects(findings: Findings) -> Iterator[str]:
             if factor in factors and factors - {factor} in memory
         ]
         if changes:
-            yield (
-                f"{factor} changes the merged size by {fmean(changes):+.1%} "
-                f"({min(changes):+.1%} to {max(changes):+.1%}, by the other settings)."
-            )
+            spread = f" ({min(changes):+.1%} to {max(changes):+.1%})" if len(changes) > 1 else ""
+            yield f"{factor} changes the merged size by {fmean(changes):+.1%}{spread}."
 
 
 STUDY = Study(
