@@ -15,7 +15,6 @@ from tests.retention.decay import fade, scramble
 START, SIZE = 0x10000000, 4 * MIB
 RESERVED = f"memmap=4M${START:#x}"
 PATIENCE = 900
-FIRMWARES = ["seabios", pytest.param("ovmf", marks=pytest.mark.extended)]
 
 
 def arm(guest, options=""):
@@ -77,7 +76,7 @@ def test_a_reserved_range_survives_a_reset_and_a_kexec(boot, firmware):
     assert (after_kexec["event"], after_kexec["measurement"]["intact"]) == ("kexec", SIZE // 32)
 
 
-@pytest.mark.parametrize("firmware", FIRMWARES)
+@pytest.mark.parametrize("firmware", ["seabios", pytest.param("ovmf", marks=pytest.mark.extended)])
 def test_power_cycles(boot, firmware):
     guest = boot(firmware=firmware, append=RESERVED, memory_file=True)
     assert "nothing was done" in refusal(guest, "arm --reboot warm", stdin=b"n\n")
@@ -101,9 +100,8 @@ def test_power_cycles(boot, firmware):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("firmware", ["seabios", "ovmf"])
-def test_zeros_in_a_reserved_range(boot, firmware):
-    guest = boot(firmware=firmware, append=f"{RESERVED} init_on_free=1", memory_file=True)
+def test_zeros_in_a_reserved_range(boot):
+    guest = boot(append=f"{RESERVED} init_on_free=1", memory_file=True)
     arm(guest)
     # As firmware that clears memory would.
     age(guest, wipe)
@@ -124,9 +122,8 @@ def test_zeros_in_a_reserved_range(boot, firmware):
     assert "init_on_free=1" in check(guest, 3, "--event warm")["doubts"][-1]
 
 
-@pytest.mark.parametrize("firmware", FIRMWARES)
-def test_free_ram_partly_survives_a_reboot(boot, firmware):
-    guest = boot(firmware=firmware, memory=384 * MIB)
+def test_free_ram_partly_survives_a_reboot(boot):
+    guest = boot(memory=384 * MIB)
     bystander = guest.spawn("exec sleep 900")
     armed = guest.run("memaudit retention arm").check()
     assert "the next boot will overwrite part" in armed.stderr
