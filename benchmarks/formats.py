@@ -1,4 +1,4 @@
-"""One 4 GiB guest in each format; compressed ones beside their own decompressor."""
+"""A 4 GiB guest in each format, and compressed guests beside their own decompressor."""
 
 import subprocess
 from pathlib import Path
@@ -12,12 +12,12 @@ from memaudit.units import MIB, format_size
 from tests.images.containers import for_makedumpfile
 
 
-def _converted(name: str, script: str) -> Path:
-    """`script` makes "$1" from the ELF dump "$0"."""
-    return inputs.made(
-        name,
-        lambda path: subprocess.run(["sh", "-c", script, inputs.guest_image(), path], check=True),
-    )
+def _compressed(tool: str, level: str, gibibytes: int) -> Path:
+    def make(path: Path) -> None:
+        with inputs.guest_image(gibibytes).open("rb") as plain, path.open("wb") as packed:
+            subprocess.run([tool, level], stdin=plain, stdout=packed, check=True)
+
+    return inputs.made(f"guest-{gibibytes}.{tool}", make)
 
 
 def _flat(path: Path) -> None:
@@ -43,12 +43,14 @@ def main() -> None:
     rows = [
         [name, f"{best(*SCAN, image).seconds:.2f}", None, None] for name, image in plain.items()
     ]
-    for tool, level in (("zstd", "-3"), ("gzip", "-1"), ("xz", "-0")):
-        image = _converted(f"guest.{tool}", f'{tool} {level} <"$0" >"$1"')
-        ours = best(*SCAN, image, repeats=2).seconds
+    for tool, level, gibibytes in (("zstd", "-3", 4), ("gzip", "-1", 1), ("xz", "-0", 1)):
+        image = _compressed(tool, level, gibibytes)
+        ours = best(*SCAN, image, repeats=2 if tool == "zstd" else 1).seconds
         theirs = measure("sh", "-c", f'{tool} -d <"$0" >/dev/null', image).seconds
         with_owners = format_size(peak_private(MEMAUDIT, "scan", "--json", image))
-        rows.append([f"ELF in {tool}", f"{ours:.2f}", f"{ours / theirs:.2f}x", with_owners])
+        rows.append(
+            [f"{gibibytes} GiB ELF in {tool}", f"{ours:.2f}", f"{ours / theirs:.2f}x", with_owners]
+        )
     show(
         table(("Format", ">Seconds", ">Of its decompressor's time", ">Private, with owners"), rows)
     )

@@ -19,7 +19,7 @@ from memaudit.units import GIB, MIB
 # The host's programs, libraries and documents, several times over.
 _FILL = (
     "mkdir /fill && mount -t tmpfs -o size=4G fill /fill && cd /fill && "
-    "for n in $(seq 6); do dd if=/shared/files of=$n bs=4M status=none; done"
+    "for n in $(seq {copies}); do dd if=/shared/files of=$n bs=4M status=none; done"
 )
 
 
@@ -27,18 +27,19 @@ def made(name: str, make: Callable[[Path], object]) -> Path:
     return cached(f"bench-{name}", lambda folder: make(folder / name)) / name
 
 
-def guest_image() -> Path:
-    """QEMU's dump of a 4 GiB guest with 3 GiB of file data and 64 MiB of freed stamps."""
+def guest_image(gibibytes: int = 4) -> Path:
+    """QEMU's dump of a guest that is mostly file data, with 64 MiB of freed stamps."""
 
     def make(path: Path) -> None:
         hardware = ["-device", "vmcoreinfo"]
-        with Guest(GuestSpec(memory=4 * GIB, qemu_arguments=hardware)) as guest:
+        with Guest(GuestSpec(memory=gibibytes * GIB, qemu_arguments=hardware)) as guest:
             gather = f"tar -c /usr/bin /usr/share /usr/lib | head -c 512M >{guest.shared}/files"
             subprocess.run(gather, shell=True, check=True, stderr=subprocess.DEVNULL)
-            guest.output(f"modprobe qemu_fw_cfg && {_FILL} && memaudit seed", timeout=1800)
+            fill = _FILL.format(copies=gibibytes * 3 // 2)
+            guest.output(f"modprobe qemu_fw_cfg && {fill} && memaudit seed", timeout=1800)
             guest.dump(path)
 
-    return made("guest.elf", make)
+    return made("guest.elf" if gibibytes == 4 else f"guest-{gibibytes}.elf", make)
 
 
 def repeated_as_lime(times: int) -> Path:

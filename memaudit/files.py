@@ -20,13 +20,13 @@ T = TypeVar("T")
 
 TEXT_FILE_LIMIT = 4 * MIB
 # From linux/magic.h.
-_FILE_SYSTEMS_IN_RAM = {0x01021994: "tmpfs", 0x858458F6: "ramfs", 0x958458F6: "hugetlbfs"}
+FILE_SYSTEMS_IN_RAM = {0x01021994: "tmpfs", 0x858458F6: "ramfs", 0x958458F6: "hugetlbfs"}
 
 
 def file_system_in_ram(folder: Path) -> str | None:
     statfs = (ctypes.c_ulong * 32)()
     libc.statfs(os.fsencode(folder), statfs)
-    return _FILE_SYSTEMS_IN_RAM.get(statfs[0] & 0xFFFFFFFF)
+    return FILE_SYSTEMS_IN_RAM.get(statfs[0] & 0xFFFFFFFF)
 
 
 def read_text(path: Path, limit: int = TEXT_FILE_LIMIT) -> str:

@@ -1,5 +1,6 @@
 """Fixtures for every test. docs/lab.md shows how to use the guests."""
 
+import signal
 import subprocess
 import sysconfig
 from contextlib import ExitStack
@@ -8,6 +9,9 @@ from pathlib import Path
 import pytest
 
 COMMAND = Path(sysconfig.get_path("scripts")) / "memaudit"
+
+# A shell starts background jobs with Ctrl-C ignored, which our commands would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

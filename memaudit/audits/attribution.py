@@ -20,6 +20,7 @@ from memaudit.result import (
 )
 from memaudit.scanner.arrays import expand_runs
 from memaudit.scanner.tally import FIRST_SECRET, FORMS, Hits
+from memaudit.sorting import numbered
 
 _MAP_CELLS = 512
 # Stamps in a display buffer lie a padding byte or a pixel apart.
@@ -111,7 +112,7 @@ class Attribution:
         self, pieces: Hits, counts: NDArray[np.int64], rows: NDArray[np.int64], owners: list[Owner]
     ) -> list[int]:
         """Add to the totals. Returns one piece for each needle and owner that is new."""
-        needles, needle_indices = np.unique(pieces["needle"], return_inverse=True)
+        needles, needle_indices = numbered(pieces["needle"])
         groups = (needle_indices * len(owners) + rows) * 2 + pieces["whole"]
         _, firsts, members = np.unique(groups, return_index=True, return_inverse=True)
         sums = np.bincount(members, counts).astype(np.int64)

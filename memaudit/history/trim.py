@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from memaudit.result import Finding, Needle, OwnerKind, OwnerTotal, Result, Tracer
+from memaudit.sorting import sort_order
 
 _TRACERS_KEPT = 1024
 _OWNERS_KEPT = 150
@@ -75,7 +76,7 @@ def _thinned(needle: Needle, limit: int) -> list[Tracer]:
 
         serials = np.array([each.serial for each in tracers], np.uint64)
         ranks = stamp.words(stamp.Series(needle.run, needle.channel), serials)[3]
-        tracers = [tracers[index] for index in np.argsort(ranks, kind="stable")[:limit]]
+        tracers = [tracers[index] for index in sort_order(ranks)[:limit]]
     return [replace(each, owner=_shortened(each.owner)) for each in tracers]
 
 

@@ -10,6 +10,7 @@ import stringzilla
 from numpy.typing import NDArray
 
 from memaudit.errors import UnreadableError
+from memaudit.sorting import among
 
 SIGNATURE = b"\x9f\xeb\x01\x00"
 
@@ -108,7 +109,9 @@ class Btf:
         return Record(kind, self._string(name), size_or_type, bool(info >> 31), words)
 
     def numbers(self, kinds: Collection[Kind]) -> list[int]:
-        return [each + 1 for each in np.flatnonzero(np.isin(self._kinds, list(kinds))).tolist()]
+        return [
+            each + 1 for each in np.flatnonzero(among(self._kinds, np.array(list(kinds)))).tolist()
+        ]
 
     def find(self, name: str, kinds: Collection[Kind]) -> int | None:
         if offset := self._offset_of(name):
@@ -121,7 +124,7 @@ class Btf:
         """The number of its enum, and its value."""
         if offset := self._offset_of(name):
             users = self._starts.searchsorted(np.flatnonzero(self._words == offset), "right")
-            for number in np.unique(users[np.isin(self._kinds[users - 1], ENUMS)]).tolist():
+            for number in np.unique(users[among(self._kinds[users - 1], np.array(ENUMS))]).tolist():
                 if (value := self.enumerators(self[number]).get(name)) is not None:
                     return number, value
         return None

@@ -11,6 +11,7 @@ from memaudit.errors import UnreadableError
 from memaudit.kernel.kernel import Kernel
 from memaudit.kernel.paging import WORD_MASK
 from memaudit.ranges import PAGE_SIZE
+from memaudit.sorting import numbered
 
 Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -132,7 +133,7 @@ class PageArray:
 
     def _gather(self, pfns: Numbers) -> tuple[NDArray[np.void], Numbers, Mask]:
         """Whole chunks of descriptors, the row of each page in them, and whether it was there."""
-        chunks, which = np.unique(pfns // CHUNK_PAGES, return_inverse=True)
+        chunks, which = numbered(pfns // CHUNK_PAGES)
         raw = np.zeros((len(chunks), CHUNK_PAGES * self._size), np.uint8)
         present = np.zeros(len(chunks), np.bool_)
         for row, chunk in enumerate(chunks.tolist()):

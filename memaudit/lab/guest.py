@@ -79,8 +79,11 @@ class Guest:
         """Press the reset button: RAM keeps its contents."""
         if sync:
             self.output("sync")
-        self._old_console = len(self.console)
+        # Held still, so that a dying kernel's last words are not taken for the next boot's.
+        self.qmp("stop")
         self.qmp("system_reset")
+        self._old_console = len(self.console)
+        self.qmp("cont")
         self.wait_for_boot()
 
     def wait_for_boot(self, timeout: float = DEFAULT_TIMEOUT) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from memaudit.kernel.pages import Mask, Numbers
 from memaudit.ranges import PAGE_SIZE
 from memaudit.result import Owner
+from memaudit.sorting import sort_order
 
 Extent = tuple[int, int]
 Locator = Callable[[Owner, int], Owner]
@@ -57,7 +58,7 @@ class Layer:
         starts = np.concatenate([nothing, *(claim.starts for claim in kept)])
         ends = np.concatenate([nothing, *(claim.ends for claim in kept)])
         indices = np.repeat(np.arange(len(kept)), [len(claim.starts) for claim in kept] or 0)
-        order = np.argsort(starts, kind="stable")
+        order = sort_order(starts)
         starts, ends, indices = starts[order], ends[order], indices[order]
         starts[1:] = np.maximum(starts[1:], np.maximum.accumulate(ends)[:-1])
         return cls(starts, ends, indices, kept).only(starts < ends)
@@ -97,7 +98,7 @@ def groups(keys: NDArray[Any]) -> Iterator[tuple[int, Numbers]]:
     if (keys == keys[0]).all():
         yield int(keys[0]), np.arange(len(keys))
         return
-    order = np.argsort(keys, kind="stable")
+    order = sort_order(keys)
     distinct, firsts = np.unique(keys[order], return_index=True)
     edges = [*firsts.tolist(), len(keys)]
     for number, key in enumerate(distinct.tolist()):

@@ -8,6 +8,7 @@ import drgn
 from msgspec.structs import replace
 
 from memaudit.errors import UnreadableError
+from memaudit.files import FILE_SYSTEMS_IN_RAM
 from memaudit.kernel.kernel import Kernel
 from memaudit.kernel.pages import Mask, PageArray, Pages
 from memaudit.kernel.walks import address_of, xarray_load
@@ -20,6 +21,7 @@ from memaudit.ranges import PAGE_SIZE
 from memaudit.result import Owner, OwnerKind
 
 _IN_MEMORY = {"tmpfs", "devtmpfs", "rootfs", "ramfs", "hugetlbfs", "secretmem"}
+_IN_MEMORY_MAGICS = {*FILE_SYSTEMS_IN_RAM, 0x5345434D}
 _MINOR_BITS = 20
 _SB_KERNMOUNT = 1 << 22
 
@@ -134,8 +136,11 @@ class FilePages:
 
     def _read_file_system(self, address: int) -> _FileSystem:
         block, name = self._kernel.at("super_block", address), self._kernel.memory.name
+        type_name = name(int(block.s_type.name))
+        if (type_name in _IN_MEMORY) != (int(block.s_magic) in _IN_MEMORY_MAGICS):
+            raise UnreadableError("a file system's name and magic number disagree")
         return _FileSystem(
-            name(int(block.s_type.name)),
+            type_name,
             name(address_of(block.s_id), 32),
             bool(block.s_flags & _SB_KERNMOUNT),
         )

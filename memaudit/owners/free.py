@@ -13,6 +13,7 @@ from memaudit.owners.claims import Claim
 from memaudit.owners.mappings import ANONYMOUS, MAPPING_BITS
 from memaudit.owners.tasks import Tasks
 from memaudit.result import FREED_OWNER, Owner
+from memaudit.sorting import among
 
 _POOLED = Owner(kind="free", label="freed huge pages, kept in their pool", allocated=False)
 
@@ -34,7 +35,7 @@ class FreePages:
         # Nothing marks a page on a per-CPU list, and having no references is not enough.
         suspects = pages.described & ~free & (pages.references == 0) & ~pages.slab
         if suspects.any():
-            free[suspects] = np.isin(pages.pfn[suspects], self._on_cpu_lists)
+            free[suspects] = among(pages.pfn[suspects], self._on_cpu_lists)
         return free
 
     def claims(self, pages: Pages) -> Iterator[Claim]:
@@ -96,7 +97,11 @@ class PooledHugePages:
 
     def select(self, pages: Pages) -> Mask:
         suspects: Mask = pages.described & (pages.references == 0) & ~pages.slab
-        return suspects & np.isin(pages.head, self._heads) if suspects.any() else suspects
+        return (
+            suspects & among(pages.head, np.array(self._heads, np.int64))
+            if suspects.any()
+            else suspects
+        )
 
     def claims(self, pages: Pages) -> Iterator[Claim]:
         yield Claim.of_pages(_POOLED, pages.pfn)

@@ -28,6 +28,7 @@ from memaudit.owners.terminals import terminal_claims
 from memaudit.owners.vmalloc import Vmalloc
 from memaudit.ranges import PAGE_SIZE
 from memaudit.result import UNKNOWN_OWNER, Owner
+from memaudit.sorting import numbered
 
 _WINDOW_PAGES = 256 * CHUNK_PAGES
 
@@ -134,7 +135,7 @@ class _Holdings:
         self._kernel = kernel
         self._layer = layer
         self._allocations = allocations
-        used, claim_numbers = np.unique(layer.indices, return_inverse=True)
+        used, claim_numbers = numbered(layer.indices)
         owners = [layer.claims[index].owner for index in used.tolist()]
         rows: dict[Owner, int] = {}
         row_numbers = [rows.setdefault(as_row(owner), len(rows)) for owner in owners]

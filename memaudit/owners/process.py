@@ -21,6 +21,7 @@ from memaudit.owners.paths import Paths
 from memaudit.owners.tasks import held_by
 from memaudit.ranges import PAGE_SIZE
 from memaudit.result import Owner
+from memaudit.sorting import sort_order
 
 _UNMAPPED = Owner(kind="unknown", label="process memory that no known process maps")
 
@@ -51,7 +52,7 @@ class ProcessMemory:
     def _anonymous_claims(self, mapping: int, pages: Pages) -> Iterator[Claim]:
         candidates = self._mappings.of(mapping)
         indices = self._mappings.indices(pages, any(each.is_hugetlb for each in candidates))
-        order = np.argsort(indices)
+        order = sort_order(indices)
         indices, pfns = indices[order], pages.pfn[order]
         holding = [(each, self._mappings.confirm(each, indices, pfns)) for each in candidates]
         for holders, rows in sort_by_holders(len(pfns), holding):

@@ -75,9 +75,11 @@ class Reserved:
         self._kernel = kernel
 
     def select(self, pages: Pages) -> Mask:
+        # With a mapping, it is the flag that is damaged.
+        reserved: Mask = pages.reserved & (pages.mapping == 0)
         if pages.described.all():
-            return pages.reserved
-        return pages.reserved | (~pages.described & self._is_not_ram(pages))
+            return reserved
+        return reserved | (~pages.described & self._is_not_ram(pages))
 
     def claims(self, pages: Pages) -> Iterator[Claim]:
         yield Claim.of_pages(_RESERVED, pages.pfn, self._locate)

@@ -14,6 +14,7 @@ from memaudit.kernel.walks import list_entries
 from memaudit.owners.claims import Claim, groups
 from memaudit.ranges import PAGE_SIZE
 from memaudit.result import Owner
+from memaudit.sorting import among, sort_order
 
 _NODE_LIMIT = 128
 
@@ -24,7 +25,7 @@ class Vmalloc:
         self._array = array
 
     def select(self, pages: Pages) -> Mask:
-        return np.isin(pages.pfn, self._table[0]) & (pages.references > 0)
+        return among(pages.pfn, self._table[0]) & (pages.references > 0)
 
     def claims(self, pages: Pages) -> Iterator[Claim]:
         pfns, callers = self._table
@@ -49,7 +50,7 @@ class Vmalloc:
                     descriptors.append(self._kernel.memory.words(int(details.pages), count))
                     callers.append(int(details.caller))
         pfns = self._array.pfns(np.concatenate(descriptors))
-        order = np.argsort(pfns)
+        order = sort_order(pfns)
         sizes = [len(each) for each in descriptors]
         return pfns[order], np.repeat(np.array(callers, np.uint64), sizes)[order]
 

@@ -56,7 +56,15 @@ def overwrite_free_memory(progress: Progress) -> int:
         is_done = len(left) >= _LEAST_PASSES and not unreached.size
         if is_done or left.count(unreached.size) > _FRUITLESS_PASSES:
             break
+        if left.count(unreached.size) > 1:
+            _compact()
     return unreached.size
+
+
+def _compact() -> None:
+    """Moving pages about takes free ones from any list, and so ends a stalemate."""
+    with suppress(OSError):
+        Path("/proc/sys/vm/compact_memory").write_text("1")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pyroaring import BitMap64
 
+from memaudit.sorting import sort_order
 from memaudit.stamp import Words
 
 Bytes = NDArray[np.uint8]
@@ -37,7 +38,7 @@ def runs_between(breaks: NDArray[np.bool_]) -> tuple[Positions, Positions]:
 
 
 def group_by_key(keys: Words) -> Iterator[tuple[int, Positions]]:
-    order = np.argsort(keys, kind="stable")
+    order = sort_order(keys)
     firsts, counts = runs_between(np.diff(keys[order]) != 0)
     for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
         yield int(keys[order[first]]), order[first : first + count]

@@ -18,6 +18,7 @@ from memaudit.scanner.arrays import (
 )
 from memaudit.scanner.tally import FORMS, TRACER, TRACERS_PER_NEEDLE, Tally, make_hits
 from memaudit.scanner.window import Window
+from memaudit.sorting import sort_order
 from memaudit.stamp import Words
 from memaudit.units import KIB
 
@@ -138,7 +139,7 @@ def _lowest(ranks: Words, among: Positions) -> Positions:
     share = 2 * TRACERS_PER_NEEDLE / len(among)
     if share < 1 and len(few := among[ranks[among] < int(share * 2**64)]) >= TRACERS_PER_NEEDLE:
         among = few
-    return np.take(among, np.argsort(ranks[among])[:TRACERS_PER_NEEDLE])
+    return np.take(among, sort_order(ranks[among])[:TRACERS_PER_NEEDLE])
 
 
 def _likely_anchors(data: Bytes, start: int, stop: int) -> Positions:

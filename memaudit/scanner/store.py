@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memaudit.scanner.tally import HIT, Hits
+from memaudit.sorting import sort_order
 from memaudit.units import MIB
 
 _BATCH = 8 * MIB // HIT.itemsize * HIT.itemsize
@@ -35,4 +36,4 @@ class HitStore:
                 hits = np.frombuffer(data, HIT)
                 for unwanted in self._unwanted:
                     hits = hits[~unwanted(hits)]
-                yield hits[np.argsort(hits["address"], kind="stable")]
+                yield hits[sort_order(hits["address"])]

@@ -94,6 +94,22 @@ def test_a_power_cycle_keeps_the_disk_and_the_memory_file(guest):
     assert guest.output("cat /proc/sys/kernel/random/boot_id") != boot_id
 
 
+SORTS = """
+import numpy as np
+from memaudit.sorting import among, numbered, sort_order
+for seed in range(50):
+    values = np.random.default_rng(seed).integers(0, 1 << 40, 500)
+    assert values[sort_order(values)].tolist() == sorted(values.tolist())
+    distinct, places = numbered(values)
+    assert (distinct[places] == values).all()
+    assert among(values, values[::2]).tolist() == [True, False] * 250
+"""
+
+
+def test_our_sorts_are_right_under_emulation(guest):
+    assert guest.run(["python3", "-c", SORTS]).stderr == ""
+
+
 def test_a_crash_is_reported_at_once(guest):
     with pytest.raises(GuestError, match="Kernel panic"):
         guest.run("echo c >/proc/sysrq-trigger")

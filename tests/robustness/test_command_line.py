@@ -77,7 +77,7 @@ def test_every_command_in_the_docs_has_only_options_that_exist():
 def test_an_interrupted_scan_gives_no_verdict_and_leaves_no_worker(tmp_path, ending):
     image = tmp_path / "image"
     image.touch()
-    os.truncate(image, 1 << 40)
+    os.truncate(image, 1 << 37)
     rule = tmp_path / "slow.yar"
     rule.write_text("rule everywhere { condition: true }")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

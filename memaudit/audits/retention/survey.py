@@ -14,6 +14,7 @@ from memaudit.scanner.arrays import runs_between
 from memaudit.scanner.decayed.matcher import DecayedMatcher
 from memaudit.scanner.tally import Tally
 from memaudit.scanner.window import Window
+from memaudit.sorting import sort_order
 from memaudit.stamp import Series
 
 _MAP_CELLS = 1024
@@ -142,7 +143,7 @@ class Survey:
         """The longest, if there are too many."""
         frames, fates = self._frames, self._fates
         firsts, counts = runs_between((np.diff(frames) != 1) | (np.diff(fates) != 0))
-        kept = np.sort(np.argsort(-counts, kind="stable")[:_RANGES_LIMIT])
+        kept = np.sort(sort_order(-counts)[:_RANGES_LIMIT])
         rows = (each.tolist() for each in (frames[firsts[kept]], counts[kept], fates[firsts[kept]]))
         return [
             Stretch(frame * PAGE_SIZE, (frame + count) * PAGE_SIZE, FATES[fate])

@@ -144,8 +144,9 @@ class Terminal(ExitStack):
             settings = termios.tcgetattr(self._slave)
             settings[tty.LFLAG] |= termios.ECHO
             termios.tcsetattr(self._slave, termios.TCSANOW, settings)
-            for _ in range(4):
-                write_all(self._master, b" " * (_BLOCK // 2))
+            for _ in range(8):
+                # After a longer write the kernel would free its first buffer unwiped.
+                write_all(self._master, b" " * KIB)
                 while ready := select.select([self._master, self._slave], [], [], 0.02)[0]:
                     os.readv(ready[0], [self._buffer])
         os.close(self._slave)

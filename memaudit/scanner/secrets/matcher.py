@@ -17,6 +17,7 @@ from memaudit.scanner.secrets.patterns import GramFilter, GramIndex, Patterns
 from memaudit.scanner.secrets.reading import Secrets
 from memaudit.scanner.tally import FIRST_SECRET, EdgePiece, Tally, make_hits
 from memaudit.scanner.window import Window
+from memaudit.sorting import sort_order
 
 _SAMPLE_WIDTH = 5
 _WORDS_AT_ONCE = 16384
@@ -159,7 +160,7 @@ def _distinct(matches: _Matches) -> _Matches:
 def _not_covered(starts: Positions, sizes: Positions) -> NDArray[np.bool_]:
     """Whether the middle of each range lies in no range that comes before it in the list."""
     middles = starts + sizes // 2
-    order = np.argsort(middles)
+    order = sort_order(middles)
     firsts = np.searchsorted(middles[order], starts)
     counts = np.searchsorted(middles[order], starts + sizes) - firsts
     covered = order[expand_runs(firsts, counts)]

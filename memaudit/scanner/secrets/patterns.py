@@ -10,6 +10,7 @@ from memaudit.scanner.arrays import Bytes, Positions, expand_runs, words_at_ever
 from memaudit.scanner.secrets.forms import forms
 from memaudit.scanner.secrets.reading import Secret, Secrets
 from memaudit.scanner.tally import FORMS
+from memaudit.sorting import sort_order
 from memaudit.stamp import Words
 from memaudit.units import MIB
 
@@ -107,7 +108,7 @@ class GramIndex(GramFilter):
     def __init__(self, patterns: Patterns, width: int, positions: Positions) -> None:
         super().__init__(patterns, width, positions)
         keys = self._hash_at(patterns.bytes, positions)
-        order = np.argsort(keys)
+        order = sort_order(keys)
         # Together these keys would give the secrets away, so they too are locked and wiped.
         self._keys = np.frombuffer(patterns.allocate(keys.nbytes), np.uint64)
         keys.take(order, out=self._keys, mode="wrap")
