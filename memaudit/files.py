@@ -3,7 +3,6 @@
 import ctypes
 import errno
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
@@ -61,7 +60,7 @@ def atomic_file(path: Path, *, replace: bool = True, mode: int = 0o600) -> Itera
     with ExitStack() as stack:
         folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
         stack.callback(os.close, folder)
-        partial = f".memaudit-{secrets.token_hex(8)}.partial"
+        partial = f".memaudit-{os.urandom(8).hex()}.partial"
         stack.callback(_discard, partial, folder)
         try:
             descriptor = os.open(".", os.O_RDWR | os.O_TMPFILE, mode, dir_fd=folder)

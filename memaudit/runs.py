@@ -1,6 +1,6 @@
 """Run records: what was seeded, when, and whether it arrived. A record holds no stamp."""
 
-import secrets
+import os
 import socket
 from datetime import UTC, datetime
 from pathlib import Path
@@ -39,7 +39,7 @@ class Run(msgspec.Struct, kw_only=True):
 
     @classmethod
     def begin(cls, plan: str | None = None) -> Self:
-        while _record_path(run_id := secrets.token_hex(4)).exists():
+        while _record_path(run_id := os.urandom(4).hex()).exists():
             pass
         return cls(
             run=run_id,

@@ -1,6 +1,8 @@
 """The `memaudit` command. Each file in commands/ defines one subcommand, named `command`."""
 
+import gc
 import importlib
+import os
 import pkgutil
 import signal
 import sys
@@ -54,4 +56,11 @@ def main() -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _interrupt)
-    sys.exit(exit_code(cli))
+    # We do no linear algebra, and its idle threads would spin on the scan's cores. Unlike
+    # os.environ, putenv does not pass this on to an audited command.
+    os.putenv("OPENBLAS_NUM_THREADS", "1")
+    # Collecting garbage while libraries load, and again at exit, finds none.
+    gc.set_threshold(100_000)
+    code = exit_code(cli)
+    gc.freeze()
+    sys.exit(code)

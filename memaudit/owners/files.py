@@ -136,6 +136,8 @@ class FilePages:
 
     def _read_file_system(self, address: int) -> _FileSystem:
         block, name = self._kernel.at("super_block", address), self._kernel.memory.name
+        if int(block.s_root.d_sb) != address:
+            raise UnreadableError("a file belongs to no file system")
         type_name = name(int(block.s_type.name))
         if (type_name in _IN_MEMORY) != (int(block.s_magic) in _IN_MEMORY_MAGICS):
             raise UnreadableError("a file system's name and magic number disagree")

@@ -26,6 +26,7 @@ from memaudit.units import KIB
 _ANCHOR = stamp.MAGIC[:3]
 # Large enough to pay for NumPy's calls; small enough that its temporaries disturb little.
 _CHUNK = 512 * KIB
+_SHORTEST_SOLID = 1024
 _FORMAT_INDEX = len(stamp.MAGIC)
 
 
@@ -75,9 +76,10 @@ class StampMatcher:
         """Take stamps that lie end to end without searching. Returns where they stop."""
         count = min(-((start - stop) // stamp.SIZE), (len(data) - start) // stamp.SIZE)
         rows = data[start : start + count * stamp.SIZE].reshape(count, stamp.SIZE)
-        if not count or not np.all(rows[:, _FORMAT_INDEX] == stamp.FORMAT_BYTE):
+        count = int(np.append(rows[:, _FORMAT_INDEX] == stamp.FORMAT_BYTE, False).argmin())
+        if count < _SHORTEST_SOLID:
             return start
-        words = [column.copy() for column in rows.view("<u8").T]
+        words = [column.copy() for column in rows[:count].view("<u8").T]
         if not stamp.are_valid(*words).all():
             return start
         end = start + count * stamp.SIZE

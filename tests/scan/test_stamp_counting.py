@@ -32,7 +32,7 @@ def random_memory(rng, size):
     decoys = [b"\x9a" * 700, builders.PREFIX * 9, builders.stamps(1)[:31]]
     for _ in range(60):
         series = rng.choice(["0badcafe", "00000001"]), rng.choice([1, 3])
-        piece = builders.stamps(rng.choice([1, 2, 40, 300]), *series, rng.randrange(500))
+        piece = builders.stamps(rng.choice([1, 2, 40, 300, 1100]), *series, rng.randrange(500))
         piece = rng.choice([piece, piece, *decoys])
         near_edge = rng.randrange(0, size, 1 << 18) - rng.randrange(len(piece) + 1)
         at = max(0, rng.choice([near_edge, rng.randrange(size), size - len(piece)]))

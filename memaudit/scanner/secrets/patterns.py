@@ -78,11 +78,14 @@ def _room_for(secrets: Sequence[Secret]) -> int:
 class GramFilter:
     """Says which words may start with `width` bytes of some pattern. It holds only hashes."""
 
+    # Every word of memory is looked up, so the table must fit the CPU's cache.
+    _MOST_BITS = 23
+
     def __init__(self, patterns: Patterns, width: int, positions: Positions) -> None:
         # Multiplying by this also drops the bytes past the gram.
         self.multiplier = np.uint64((_MULTIPLIER << 8 * (8 - width)) % (1 << 64))
         hashes = self._hash_at(patterns.bytes, positions)
-        bits = min(max(len(positions).bit_length() + 8, 16), 23)
+        bits = min(max(len(positions).bit_length() + 8, 16), self._MOST_BITS)
         self.shift = np.uint64(64 - bits)
         self.table = np.zeros(1 << bits, np.bool_)
         self.table[hashes >> self.shift] = True
@@ -104,6 +107,8 @@ class GramFilter:
 
 class GramIndex(GramFilter):
     """Also says where in the patterns."""
+
+    _MOST_BITS = 25
 
     def __init__(self, patterns: Patterns, width: int, positions: Positions) -> None:
         super().__init__(patterns, width, positions)
