@@ -143,6 +143,25 @@ def test_a_named_machine_places_a_memory_file(scan):
     assert places(scan(STAMPS, machine="ARM64-virt")) == [(0x40000000, 64)]
 
 
+@pytest.mark.parametrize(
+    ("machine", "low_size"), [("firecracker", 0xC0000000), ("firecracker-1.12", 0xD0000000)]
+)
+def test_firecrackers_memory_skips_the_pci_hole(tmp_path, machine, low_size):
+    with (tmp_path / "memory").open("wb") as file:
+        file.truncate(low_size + 64 * MIB)
+        file.seek(low_size + 4000)
+        file.write(STAMPS)
+    assert places(scan_image(Query(), tmp_path / "memory", machine=machine)) == PLANTED
+
+
+@pytest.mark.parametrize(("name", "verdict"), [(b"VBCORE", "clean"), (b"OTHER!", "inconclusive")])
+def test_virtualboxs_device_memory_is_no_gap(scan, name, verdict):
+    note = struct.pack("<III8s", 7, 0, 0xB00, name)
+    core = bytearray(builders.elf_core((0, note), (4096, bytes(4096)), (HIGH, b""), missing=4096))
+    struct.pack_into("<I", core, 64, 4)
+    assert scan(core).verdict == verdict
+
+
 def test_a_vmem_is_placed_by_the_state_file_beside_it(tmp_path):
     (tmp_path / "guest.vmsn").write_bytes(vmware_state(*memory(STAMPS)))
     (tmp_path / "guest.vmem").write_bytes(b"".join(data for _, data in memory(STAMPS)))

@@ -88,12 +88,22 @@ def from_guest(guest, command):
         "format=lime",
         "format=raw",
         pytest.param("format=lime compress=1", marks=pytest.mark.extended),
-        pytest.param("format=padded", marks=pytest.mark.extended),
     ],
 )
 def test_lime(guest, truth, options):
     image = from_guest(guest, f"{LIME} {options}")
     assert held(image, iomem=guest.shared / "iomem" if "raw" in options else None) == truth
+
+
+@pytest.mark.extended
+def test_lime_padded(boot):
+    """In a guest of its own, since padding up to 4 GiB takes too long under emulation."""
+    guest = boot(memory=256 * MIB, lime=True)
+    guest.output("echo 0 >/proc/sys/vm/compaction_proactiveness")
+    guest.output("memaudit seed -c stdout --size 1MiB >/dev/shm/planted")
+    truth = held(guest.dump(guest.folder / "memory.elf"))
+    assert sum(count for _, count, _ in truth) == MIB // 32
+    assert held(from_guest(guest, f"{LIME} format=padded")) == truth
 
 
 @pytest.mark.extended
