@@ -54,8 +54,9 @@ def test_notes_of_other_kernels_are_passed_over(kernel):
 
 
 def test_an_earlier_boot_that_is_wholly_intact_is_passed_over(boot, tmp_path):
-    # The first boot keeps to the upper half of RAM, and the second to the lower.
-    guest = boot(memory_file=True, memory=768 << 20, append="memmap=368M$16M")
+    # The first boot keeps to the upper half of RAM, and the second to the lower. Both keep off
+    # the very top, where each boot's initramfs is loaded.
+    guest = boot(memory_file=True, memory=768 << 20, append="memmap=368M$16M mem=704M")
     guest.output("sleep 2")
     guest.stop()
     guest.start(replace(guest.spec, append="mem=384M"))
