@@ -60,6 +60,7 @@ def redact(result: Result, secrets: Matcher) -> None:
     result.origin = replace(result.origin, **changes(result.origin, "name"))
     result.coverage.scope = masked(result.coverage.scope)
     result.doubts = list(map(masked, result.doubts))
+    result.notes = list(map(masked, result.notes))
     for tracer in (tracer for needle in result.needles for tracer in needle.tracers):
         tracer.owner = masked(tracer.owner)
     if result.command:

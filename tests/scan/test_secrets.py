@@ -9,9 +9,11 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 import memaudit
+from memaudit.audits.disclosure import redact
 from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
 from memaudit.errors import MemauditError
+from memaudit.scanner.secrets.matcher import SecretMatcher
 from memaudit.scanner.secrets.reading import Secrets
 
 SECRET = "correct/Horse+battery staple?9Zé€~~~>"
@@ -162,3 +164,11 @@ sys.stdin.read()
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, env=keep, **pipes) as child:
         child.stdout.readline()
         assert counts(memaudit.scan(pid=child.pid, secrets=secret)) == [(0, 0)]
+
+
+def test_a_note_that_names_the_secret_is_masked(scan):
+    result = scan(b"memory")
+    result.notes = [f"{SECRET} can be read only once"]
+    with Secrets() as secrets:
+        redact(result, SecretMatcher(secrets.add_values([SECRET])))
+    assert result.notes == ["*" * len(RAW) + " can be read only once"]
