@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Self
 from weakref import WeakSet
 
-from memaudit.ranges import PAGE_SIZE, Range
+from memaudit.ranges import Range
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -25,9 +25,7 @@ class _OwnMemory:
 
     def __init__(self, address: int, size: int) -> None:
         self.address = address
-        self.pages = Range(
-            address - address % PAGE_SIZE, -(-(address + size) // PAGE_SIZE) * PAGE_SIZE
-        )
+        self.pages = Range(address, address + size).outer_pages()
         self.locked = libc.mlock(ctypes.c_void_p(address), ctypes.c_size_t(size)) == 0
         _buffers.add(self)
 

@@ -16,6 +16,10 @@ class Range(msgspec.Struct, frozen=True, order=True):
     def size(self) -> int:
         return self.end - self.start
 
+    def outer_pages(self) -> "Range":
+        """The whole pages that it touches."""
+        return Range(self.start - self.start % PAGE_SIZE, self.end + -self.end % PAGE_SIZE)
+
     def pieces(self, size: int) -> Iterator["Range"]:
         """Cut at every multiple of `size`."""
         for edge in range(self.start - self.start % size, self.end, size):

@@ -38,7 +38,7 @@ def read_source(scanner: Scanner, source: Source, progress: Progress) -> Reading
     reading = Reading(source)
     if source.live and source.address_space == "physical" and PageStates.available():
         reading.page_states = PageStates()
-    for part in scanner.scan(source):
+    for part in scanner.scan(source, reading.page_states.glance if reading.page_states else None):
         if reading.page_states and (hits := np.concatenate([np.empty(0, HIT), *part.hits])).size:
             reading.page_states.record(hits["address"], hit_ends(hits))
         while part.hits:

@@ -83,7 +83,7 @@ class _OwnPages:
     """
 
     def __init__(self) -> None:
-        self._areas = merge(Range(r.start, r.end + -r.end % PAGE_SIZE) for r in locked_ranges())
+        self._areas = merge(locked_ranges())
         self._pagemap = os.open("/proc/self/pagemap", os.O_RDONLY)
         self._words = b""
         self._addresses: list[int] = []

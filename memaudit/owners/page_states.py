@@ -23,10 +23,13 @@ _UNMARKED, _FREE = 0, 1
 _CHANGED_OWNER = Owner(kind="unknown", label="pages that changed hands during the scan")
 
 
-def _kinds(pages: Range) -> NDArray[np.uint8]:
+def _flags(pages: Range) -> bytes:
     with _TABLE.open("rb", 0) as table:
-        flags = np.frombuffer(read_words(table.fileno(), pages), np.uint64)
-    bits = (flags[:, None] >> _KIND_BITS).astype(np.uint8) & 1
+        return read_words(table.fileno(), pages)
+
+
+def _kinds(flags: bytes) -> NDArray[np.uint8]:
+    bits = (np.frombuffer(flags, np.uint64)[:, None] >> _KIND_BITS).astype(np.uint8) & 1
     return np.packbits(bits, axis=1, bitorder="little").ravel()
 
 
@@ -35,6 +38,7 @@ class PageStates:
 
     def __init__(self) -> None:
         self._seen: list[tuple[Range, NDArray[np.uint8]]] = []
+        self._latest, self._latest_flags = Range(0, 0), b""
         self.any_hit_in_use = False
         """Otherwise each lay in a page that was free, or that had no mark at all."""
 
@@ -42,11 +46,24 @@ class PageStates:
     def available() -> bool:
         return os.access(_TABLE, os.R_OK)
 
+    def glance(self, read: Range) -> None:
+        """Before searching what was just read, since the search itself may take those pages."""
+        pages, last = read.outer_pages(), self._latest
+        known = self._part(pages) if last.start <= pages.start < last.end else b""
+        fresh = Range(pages.start + len(known) // 8 * PAGE_SIZE, pages.end)
+        self._latest, self._latest_flags = pages, known + _flags(fresh)
+
+    def _part(self, pages: Range) -> bytes:
+        first, stop = (
+            (edge - self._latest.start) // PAGE_SIZE for edge in (pages.start, pages.end)
+        )
+        return self._latest_flags[8 * first : 8 * stop]
+
     def record(self, starts: Addresses, ends: Addresses) -> None:
-        """For hits that were just read."""
-        start, end = int(starts.min()), int(ends.max())
-        pages = Range(start - start % PAGE_SIZE, end + -end % PAGE_SIZE)
-        kinds = _kinds(pages)
+        """For hits in what was last glanced at."""
+        start, end = max(int(starts.min()), self._latest.start), int(ends.max())
+        pages = Range(start, min(end, self._latest.end)).outer_pages()
+        kinds = _kinds(self._part(pages))
         self._seen.append((pages, kinds))
         in_use = (pages.start + np.flatnonzero(kinds > _FREE) * PAGE_SIZE).astype(np.uint64)
         touched = np.searchsorted(in_use + np.uint64(PAGE_SIZE), starts, "right")
@@ -57,7 +74,7 @@ class PageStates:
         addresses, were_free = [np.empty(0, np.uint64)], [np.empty(0, np.bool_)]
         for pages, before in self._seen:
             if pages.start < wanted.end and wanted.start < pages.end:
-                now = _kinds(pages)
+                now = _kinds(_flags(pages))
                 # A page on a CPU's own free list has no mark.
                 taken_since = (before == _UNMARKED) & (now > _FREE)
                 was_free = (before == _FREE) | taken_since

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -40,8 +40,10 @@ class Scanner:
         self._buffer = PassBuffer(self._block_size, self._reach)
         _keep_heap_warm()
 
-    def scan(self, source: Source) -> Iterator[Tally]:
-        """Tallies of consecutive stretches, as they are done."""
+    def scan(
+        self, source: Source, before_search: Callable[[Range], None] | None = None
+    ) -> Iterator[Tally]:
+        """Tallies of consecutive stretches, as they are done. `before_search` is for live ones."""
         if (
             isinstance(source, SeekableSource)
             and source.parallel
@@ -57,6 +59,8 @@ class Scanner:
             yield from scan_parts(parts, fast, careful, jobs)
             return
         for window in self._buffer.windows(source):
+            if before_search:
+                before_search(Range(window.address, window.address + len(window.data)))
             tally = Tally()
             self._match(window, tally)
             yield tally
