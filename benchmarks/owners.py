@@ -1,6 +1,6 @@
 """A scan with owners beside Volatility's yarascan: `python -m benchmarks.owners`.
 
-The images are dumps of one 4 GiB guest, with 200 processes that hold stamps and then with 2,000.
+The images are dumps of one 4 GiB guest, with 10, 200 and 5,000 processes that hold stamps.
 They are made once and kept in the lab's cache.
 """
 
@@ -17,6 +17,8 @@ from memaudit.render.terminal import percent, show, table
 from memaudit.units import GIB, KIB, MIB, format_size
 
 MARKER = "a marker for the benchmark"
+# Processes in all, how many of them are new, and the bytes of stamps that each new one holds.
+_CROWDS = ((10, 10, MIB // 4), (200, 190, MIB // 4), (5000, 4800, MIB // 64))
 _CROWD = Path(__file__).with_name("crowd.c")
 # Real programs and libraries, over and over, so that most of RAM is not zeros.
 _FILL = (
@@ -32,14 +34,14 @@ def busy_images() -> Path:
             guest.run(_FILL, timeout=1800).check(0)
             run_tool("gcc", "-O1", "-o", guest.shared / "crowd", _CROWD, package="gcc")
             guest.output("cp /shared/crowd .")
-            for total, count, size in ((200, 200, MIB // 4), (2000, 1800, MIB // 64)):
+            for total, count, size in _CROWDS:
                 stamps = f"memaudit seed -c stdout --size {count * size // KIB}KiB"
                 crowd = guest.spawn(f"{stamps} | ./crowd {count} {size} '{MARKER}'")
                 crowd.wait_for_output("ready", timeout=1800)
                 guest.run("memaudit seed --size 54MiB", timeout=600).check(0)
                 guest.dump(folder / f"{total}.elf")
 
-    return cached(f"busy-{fingerprint(_CROWD.read_bytes(), _FILL, stamp.PREFIX)}", fill)
+    return cached(f"busy-{fingerprint(_CROWD.read_bytes(), _FILL, _CROWDS, stamp.PREFIX)}", fill)
 
 
 def yarascan(image: Path, folder: Path) -> Run:
@@ -56,7 +58,7 @@ def yarascan(image: Path, folder: Path) -> Run:
 def main() -> None:
     images = busy_images()
     rows = []
-    for processes in (200, 2000):
+    for processes, _, _ in _CROWDS:
         scan = [MEMAUDIT, "scan", "--json", images / f"{processes}.elf"]
         for options in (["--no-owners"], []):
             # The first of these brings the image into the page cache.

@@ -33,7 +33,7 @@ class _OwnMemory:
         return self
 
 
-def address_of(memory: mmap.mmap) -> int:
+def address_of(memory: mmap.mmap | memoryview) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(memory))
 
 

@@ -20,7 +20,7 @@ from memaudit.result import (
 )
 from memaudit.scanner.arrays import expand_runs
 from memaudit.scanner.tally import FIRST_SECRET, FORMS, Hits
-from memaudit.sorting import numbered
+from memaudit.sorting import first_places, numbered
 
 _MAP_CELLS = 512
 # Stamps in a display buffer lie a padding byte or a pixel apart.
@@ -114,8 +114,8 @@ class Attribution:
         """Add to the totals. Returns one piece for each needle and owner that is new."""
         needles, needle_indices = numbered(pieces["needle"])
         groups = (needle_indices * len(owners) + rows) * 2 + pieces["whole"]
-        _, firsts, members = np.unique(groups, return_index=True, return_inverse=True)
-        sums = np.bincount(members, counts).astype(np.int64)
+        firsts = first_places(groups)
+        sums = np.bincount(numbered(groups)[1], counts).astype(np.int64)
         new = []
         for index, count in zip(firsts.tolist(), sums.tolist(), strict=True):
             row = _Row(int(needles[needle_indices[index]]), owners[rows[index]])

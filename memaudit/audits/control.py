@@ -2,7 +2,7 @@
 
 import ctypes
 import mmap
-import secrets
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,7 +17,7 @@ _SIZE = 4 * PAGE_SIZE
 
 class Control:
     def __init__(self, run: str | None = None) -> None:
-        self.series = stamp.Series(run or secrets.token_hex(4), stamp.CONTROL)
+        self.series = stamp.Series(run or os.urandom(4).hex(), stamp.CONTROL)
 
     @contextmanager
     def planted_here(self) -> Iterator[None]:

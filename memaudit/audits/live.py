@@ -1,6 +1,7 @@
 """Scan this machine: its RAM and its swap, with a control marker to prove that the scan sees."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from memaudit.audits.attribution import overlapping
@@ -8,6 +9,7 @@ from memaudit.audits.control import Control
 from memaudit.audits.needles import Query
 from memaudit.audits.reading import Reading
 from memaudit.audits.scan import Audit
+from memaudit.buffer import libc
 from memaudit.capture.collectors import open_collector
 from memaudit.capture.mappings import parse_smaps
 from memaudit.capture.pagemap import FRAME_MASK, PRESENT, read_words
@@ -17,6 +19,8 @@ from memaudit.progress import Progress, silent
 from memaudit.ranges import PAGE_SIZE, Range
 from memaudit.result import Result
 from memaudit.scanner.tally import FIRST_RULE
+
+_PR_SET_THP_DISABLE, _PR_GET_THP_DISABLE = 41, 42
 
 
 class LiveAudit(ExitStack):
@@ -62,11 +66,22 @@ class LiveAudit(ExitStack):
 def scan_machine(
     query: Query, via: str | None = None, *, swap: bool = True, progress: Progress = silent
 ) -> Result:
-    with LiveAudit(query, via, swap=swap) as live:
+    with _small_pages(), LiveAudit(query, via, swap=swap) as live:
         conclusion = live.audit.begin()
         for reading in live.read(progress):
             conclusion.add(reading)
         return conclusion.result()
+
+
+@contextmanager
+def _small_pages() -> Iterator[None]:
+    """A huge page wipes 2 MiB of freed memory at a touch. Children would inherit this setting."""
+    before = libc.prctl(_PR_GET_THP_DISABLE, 0, 0, 0, 0)
+    libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    try:
+        yield
+    finally:
+        libc.prctl(_PR_SET_THP_DISABLE, before & 1, before & ~1, 0, 0)
 
 
 def _after(before: int, total: int, progress: Progress) -> Progress:

@@ -6,8 +6,6 @@ from memaudit.audits.needles import Query
 from memaudit.audits.scan import Audit
 from memaudit.errors import MemauditError
 from memaudit.files import read_text
-from memaudit.images.flat import MACHINES
-from memaudit.images.opening import open_image
 from memaudit.progress import Progress, silent
 from memaudit.ranges import Range, merge
 from memaudit.result import Result
@@ -22,6 +20,9 @@ def scan_image(
     verify: bool = False,
     progress: Progress = silent,
 ) -> Result:
+    from memaudit.images.flat import MACHINES
+    from memaudit.images.opening import open_image
+
     if machine and (machine := machine.lower()) not in MACHINES:
         raise MemauditError(f"no machine is named {machine!r}: use {', '.join(MACHINES)}")
     audit = Audit(query)

@@ -7,15 +7,21 @@ from typing import NamedTuple
 
 from memaudit.capture.devmem import DevmemSource
 from memaudit.capture.kcore import KcoreSource
-from memaudit.capture.lime import LimeSource
-from memaudit.capture.lime_module import check_lime
 from memaudit.errors import MemauditError, UnavailableError
 from memaudit.images.source import Source
 
 COLLECTORS = ("kcore", "lime", "devmem", "qemu", "libvirt")
+
+
+def _open_lime() -> Source:
+    from memaudit.capture.lime import LimeSource
+
+    return LimeSource()
+
+
 _LOCAL: dict[str, Callable[[], Source]] = {
     "kcore": KcoreSource,
-    "lime": LimeSource,
+    "lime": _open_lime,
     "devmem": DevmemSource,
 }
 
@@ -49,6 +55,8 @@ def open_collector(
 
 def probe_collectors() -> list[Probe]:
     """Those that read this machine. Nothing is built or loaded."""
+    from memaudit.capture.lime_module import check_lime
+
     checks: dict[str, Callable[[], object]] = {
         "kcore": lambda: KcoreSource().resources.close(),
         "lime": check_lime,

@@ -1,11 +1,10 @@
 """What each kind of owner reports, and how the reports are laid over one another."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from memaudit.kernel.pages import Mask, Numbers
 from memaudit.ranges import PAGE_SIZE
@@ -89,20 +88,6 @@ class Layer:
         at = self.ends.searchsorted(addresses, "right")
         held = np.append(self.starts, np.iinfo(np.int64).max)[at] <= addresses
         return np.where(held, np.append(self.indices, -1)[at], -1)
-
-
-def groups(keys: NDArray[Any]) -> Iterator[tuple[int, Numbers]]:
-    """Each distinct key, with the ascending positions that hold it."""
-    if not len(keys):
-        return
-    if (keys == keys[0]).all():
-        yield int(keys[0]), np.arange(len(keys))
-        return
-    order = sort_order(keys)
-    distinct, firsts = np.unique(keys[order], return_index=True)
-    edges = [*firsts.tolist(), len(keys)]
-    for number, key in enumerate(distinct.tolist()):
-        yield key, order[edges[number] : edges[number + 1]]
 
 
 def page_extent(address: int, size: int = PAGE_SIZE) -> Extent:

@@ -12,13 +12,14 @@ from memaudit.files import FILE_SYSTEMS_IN_RAM
 from memaudit.kernel.kernel import Kernel
 from memaudit.kernel.pages import Mask, PageArray, Pages
 from memaudit.kernel.walks import address_of, xarray_load
-from memaudit.owners.claims import Claim, groups
+from memaudit.owners.claims import Claim
 from memaudit.owners.graphics import BACKING_FILES, Graphics, graphics_owner
 from memaudit.owners.mappings import FILE, MAPPING_BITS, Mapping, Mappings
 from memaudit.owners.paths import Paths
 from memaudit.owners.tasks import Process, Tasks
 from memaudit.ranges import PAGE_SIZE
 from memaudit.result import Owner, OwnerKind
+from memaudit.sorting import groups
 
 _IN_MEMORY = {"tmpfs", "devtmpfs", "rootfs", "ramfs", "hugetlbfs", "secretmem"}
 _IN_MEMORY_MAGICS = {*FILE_SYSTEMS_IN_RAM, 0x5345434D}

@@ -14,9 +14,9 @@ from memaudit.errors import UnreadableError
 from memaudit.kernel.kernel import Kernel
 from memaudit.kernel.pages import Numbers, PageArray, Pages
 from memaudit.kernel.walks import chain, tree_entries
-from memaudit.owners.claims import groups
 from memaudit.owners.tasks import Process, Tasks
 from memaudit.ranges import PAGE_SIZE
+from memaudit.sorting import groups
 
 # The low bits of `page.mapping` say what it points to.
 MAPPING_BITS, FILE, ANONYMOUS, MERGED = 3, 0, 1, 3

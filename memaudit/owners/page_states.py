@@ -15,6 +15,7 @@ from memaudit.capture.pagemap import read_words
 from memaudit.owners.holdings import Addresses, Holdings, OwnerFinder
 from memaudit.ranges import PAGE_SIZE, Range
 from memaudit.result import FREED_OWNER, Owner
+from memaudit.sorting import distinct, first_places
 
 _TABLE = Path("/proc/kpageflags")
 # From linux/kernel-page-flags.h: free; slab, anonymous, page table, file, compound, reserved.
@@ -81,8 +82,8 @@ class PageStates:
                 chosen = np.flatnonzero(was_free | (before > _FREE) & (now != before))
                 addresses.append((pages.start + chosen * PAGE_SIZE).astype(np.uint64))
                 were_free.append(was_free[chosen])
-        unique, firsts = np.unique(np.concatenate(addresses), return_index=True)
-        return unique, np.concatenate(were_free)[firsts]
+        firsts = first_places(changed := np.concatenate(addresses))
+        return changed[firsts], np.concatenate(were_free)[firsts]
 
 
 class OwnersAsRead:
@@ -106,7 +107,7 @@ class _Corrected:
         self._now = now
         self.owners = [*now.owners, _CHANGED_OWNER, FREED_OWNER]
         page_ends = pages + np.uint64(PAGE_SIZE)
-        edges = np.unique(np.concatenate((now.starts, now.ends, pages, page_ends)))
+        edges = distinct(np.concatenate((now.starts, now.ends, pages, page_ends)))
         stretches = _containing(now.starts, now.ends, edges)
         corrected = _containing(pages, page_ends, edges)
         rows = np.append(now.rows, -1)[stretches]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from memaudit.kernel.kernel import Kernel
 from memaudit.kernel.pages import Mask, Pages
-from memaudit.owners.claims import Claim, groups
+from memaudit.owners.claims import Claim
 from memaudit.owners.mappings import (
     ANONYMOUS,
     MAPPING_BITS,
@@ -21,7 +21,7 @@ from memaudit.owners.paths import Paths
 from memaudit.owners.tasks import held_by
 from memaudit.ranges import PAGE_SIZE
 from memaudit.result import Owner
-from memaudit.sorting import sort_order
+from memaudit.sorting import groups, sort_order
 
 _UNMAPPED = Owner(kind="unknown", label="process memory that no known process maps")
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
 import drgn
-import numpy as np
 
 from memaudit.errors import UnreadableError
 from memaudit.kernel.kernel import Kernel
@@ -14,6 +13,7 @@ from memaudit.kernel.walks import address_of, list_entries
 from memaudit.owners.claims import Claim, Extent
 from memaudit.ranges import PAGE_SIZE
 from memaudit.result import Owner
+from memaudit.sorting import distinct
 
 _LARGE = Owner(kind="slab", label="large kmalloc block", cache="kmalloc-large", allocated=True)
 _SHEAF_LIMIT = 1 << 12
@@ -32,7 +32,7 @@ class Slabs:
     def claims(self, pages: Pages) -> Iterator[Claim]:
         yield Claim.of_pages(_LARGE, pages.pfn[pages.large_kmalloc])
         extents: dict[Owner, list[Extent]] = defaultdict(list)
-        for head in np.unique(pages.head[pages.slab]).tolist():
+        for head in distinct(pages.head[pages.slab]).tolist():
             with self._kernel.damage.tolerated("slab"):
                 slab = self._kernel.at(self._slab_type, self._array.address(head))[0].read_()
                 size = PAGE_SIZE << self._array.order(head)

@@ -11,10 +11,10 @@ from memaudit.errors import UnreadableError
 from memaudit.kernel.kernel import Kernel
 from memaudit.kernel.pages import Mask, Numbers, PageArray, Pages
 from memaudit.kernel.walks import list_entries
-from memaudit.owners.claims import Claim, groups
+from memaudit.owners.claims import Claim
 from memaudit.ranges import PAGE_SIZE
 from memaudit.result import Owner
-from memaudit.sorting import among, sort_order
+from memaudit.sorting import among, groups, sort_order
 
 _NODE_LIMIT = 128
 

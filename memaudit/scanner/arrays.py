@@ -1,13 +1,11 @@
 """Array idioms that the matchers share."""
 
 from array import array
-from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 from pyroaring import BitMap64
 
-from memaudit.sorting import sort_order
 from memaudit.stamp import Words
 
 Bytes = NDArray[np.uint8]
@@ -35,13 +33,6 @@ def runs_between(breaks: NDArray[np.bool_]) -> tuple[Positions, Positions]:
     """The first index and the length of each run, given where one item does not lead on."""
     edges = np.concatenate(([0], np.flatnonzero(breaks) + 1, [len(breaks) + 1]))
     return edges[:-1], np.diff(edges)
-
-
-def group_by_key(keys: Words) -> Iterator[tuple[int, Positions]]:
-    order = sort_order(keys)
-    firsts, counts = runs_between(np.diff(keys[order]) != 0)
-    for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
-        yield int(keys[order[first]]), order[first : first + count]
 
 
 def add_runs(seen: BitMap64, firsts: Words, counts: Positions) -> None:

@@ -12,13 +12,12 @@ from memaudit.scanner.arrays import (
     Positions,
     add_runs,
     expand_runs,
-    group_by_key,
     runs_between,
     words_at_every_byte,
 )
 from memaudit.scanner.tally import FORMS, TRACER, TRACERS_PER_NEEDLE, Tally, make_hits
 from memaudit.scanner.window import Window
-from memaudit.sorting import sort_order
+from memaudit.sorting import groups, sort_order
 from memaudit.stamp import Words
 from memaudit.units import KIB
 
@@ -118,7 +117,7 @@ class StampMatcher:
             ~stamp.are_consecutive(head, label) | (np.diff(anchors) != size)
         )
         keys = stamp.series_keys(head[firsts], label[firsts])
-        for key, chosen in group_by_key(keys):
+        for key, chosen in groups(keys):
             first, count = firsts[chosen], counts[chosen]
             add_runs(tally.serials[key], stamp.serials(label[first]), count)
             run, channel = stamp.Series.from_key(key)

@@ -11,13 +11,13 @@ from memaudit.scanner.arrays import (
     Positions,
     add_runs,
     expand_runs,
-    group_by_key,
     runs_between,
     words_at_every_byte,
 )
 from memaudit.scanner.decayed.probes import GROUP, SPACING, Sightings, sight
 from memaudit.scanner.tally import FORMS, Tally, make_hits
 from memaudit.scanner.window import Window
+from memaudit.sorting import groups
 from memaudit.units import MIB
 
 _CHUNK = 2 * MIB
@@ -45,7 +45,7 @@ class DecayedMatcher:
             sightings = sight(data, first, stop + 2 * SPACING)
             if not len(sightings):
                 continue
-            for key, chosen in group_by_key(sightings["key"]):
+            for key, chosen in groups(sightings["key"]):
                 run, channel = stamp.Series.from_key(key)
                 if channel != stamp.CONTROL and (not self._runs or run in self._runs):
                     chunk = window._replace(start=start, stop=stop)
