@@ -125,6 +125,8 @@ class StreamImage(Source):
         self._layout = layout
         self._extents: list[Extent] = []
         self._map: ExtentMap | None = None
+        self.watchers: list[Callable[[Range, memoryview], None]] = []
+        """Shown each block as it passes, since going back to one is slow or impossible."""
 
     def read_pass(self, buffer: memoryview) -> Iterator[Range]:
         for extent in _walk(self._layout, self._contents, self):
@@ -134,7 +136,10 @@ class StreamImage(Source):
                     offset = ZEROS if extent.offset == ZEROS else extent.offset + done
                     if not (count := _fetch(self._contents, offset, buffer[: extent.size - done])):
                         break
-                    yield Range(extent.address + done, extent.address + done + count)
+                    block = Range(extent.address + done, extent.address + done + count)
+                    for watch in self.watchers:
+                        watch(block, buffer[:count])
+                    yield block
                     done += count
             except UnreadableError as error:
                 cause = str(error)

@@ -21,15 +21,18 @@ class Machine(NamedTuple):
     """How much RAM lies below the PCI hole."""
     split_from: int = 0
     """Less RAM than this is not split."""
+    snapshot_mark: int | None = None
+    """A page that the hypervisor fills at boot and that the guest never writes."""
 
 
 MACHINES = {
     "q35": Machine(0, 0x80000000, 0xB0000000),
     "pc": Machine(0, 0xC0000000, 0xE0000000),
-    "firecracker": Machine(0, 0xC0000000),
-    "firecracker-1.12": Machine(0, 0xD0000000),
+    # Firecracker puts a descriptor table in the first page, or on arm64 the kernel at 2 MiB.
+    "firecracker": Machine(0, 0xC0000000, snapshot_mark=0),
+    "firecracker-1.12": Machine(0, 0xD0000000, snapshot_mark=0),
     "arm64-virt": Machine(0x40000000),
-    "arm64-firecracker": Machine(0x80000000),
+    "arm64-firecracker": Machine(0x80000000, snapshot_mark=0x80300000),
 }
 
 

@@ -2,19 +2,16 @@
 
 import struct
 from collections.abc import Iterator
-from contextlib import suppress
 
 from memaudit.errors import UnreadableError
 from memaudit.images.contents import Contents
-from memaudit.images.extents import CUT_SHORT, UNPLACED, Extent, FileImage, unplaced_rest
+from memaudit.images.extents import CUT_SHORT, UNPLACED, Extent, unplaced_rest
 from memaudit.images.source import Source
 from memaudit.ranges import Range
-from memaudit.units import MIB
 
 MAGIC = b"EMiL"
 VERSION = 1
 HEADER = struct.Struct("<4sIQQ8x")
-_ZERO_TAIL = 4 * MIB
 
 
 def header(memory: Range) -> bytes:
@@ -44,16 +41,4 @@ def layout(contents: Contents, image: Source) -> Iterator[Extent]:
 
 
 def zero_tail(image: Source) -> list[str]:
-    """After one slow page, LiME by default writes zeros for the rest of the range.
-
-    The top of RAM holds the kernel's first allocations, so zeros there are not real.
-    """
-    if image.origin.format != "lime" or not isinstance(image, FileImage) or image.zeros_are_real:
-        return []
-    for top in image.ranges[-1:]:
-        with suppress(UnreadableError):
-            if top.size > 4 * _ZERO_TAIL and image.read(top.end - _ZERO_TAIL, _ZERO_TAIL) == bytes(
-                _ZERO_TAIL
-            ):
-                return ["the image ends in zeros, as when LiME times out: capture with timeout=0"]
-    return []
+    return image.doubts_if_linux

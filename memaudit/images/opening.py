@@ -12,6 +12,7 @@ from pathlib import Path
 
 from memaudit.errors import MemauditError, UnreadableError
 from memaudit.images import compression, elf, flat, lime, signatures, swap
+from memaudit.images.completeness import check_completeness
 from memaudit.images.contents import Contents, PlainFile, Stream, Tail
 from memaudit.images.extents import TO_THE_END, FileImage, Layout, StreamImage
 from memaudit.images.sidecar import Sidecar
@@ -48,6 +49,8 @@ def open_image(
             sidecar.attach(source, path, verify=verify)
         if ram:
             source.expect(ram, "in --iomem, but not in the image")
+        if not sidecar and isinstance(source, FileImage | StreamImage):
+            check_completeness(source, machine.snapshot_mark if machine else None)
         source.resources.push(file)
         resources.pop_all()
         return source

@@ -1,6 +1,5 @@
 """The file beside a captured image that says what a whole capture must hold."""
 
-import hashlib
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, Self
@@ -56,10 +55,11 @@ class Sidecar(msgspec.Struct, kw_only=True):
         source.gaps += self.gaps
         source.doubts += self.doubts
         source.expect(self.ranges, "captured, but missing from the image")
-        source.zeros_are_real = True
         if image.stat().st_size != self.size:
             source.doubts.append("the image's size is not the one in its sidecar")
         if verify:
+            import hashlib
+
             with image.open("rb") as file:
                 if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
                     source.doubts.append("the image's SHA-256 is not the one in its sidecar")

@@ -35,8 +35,8 @@ class Source(ABC):
         self.doubts: list[str] = []
         """Missing data that has no address, such as a filtered dump. Rules out `clean`."""
         self.notes: list[str] = []
-        self.zeros_are_real = False
-        """Our own collector made it, so no time-out filled a part with zeros."""
+        self.doubts_if_linux: list[str] = []
+        """What a real machine's memory never shows. With no kernel in the image, only notes."""
         self.checks: list[Callable[[Source], None]] = []
         """Run after the pass, to hold what was read against what should have been."""
         self.resources = ExitStack()

@@ -10,7 +10,7 @@ import stringzilla
 from numpy.typing import NDArray
 
 from memaudit.errors import UnreadableError
-from memaudit.sorting import among
+from memaudit.sorting import among, distinct
 
 SIGNATURE = b"\x9f\xeb\x01\x00"
 
@@ -124,7 +124,7 @@ class Btf:
         """The number of its enum, and its value."""
         if offset := self._offset_of(name):
             users = self._starts.searchsorted(np.flatnonzero(self._words == offset), "right")
-            for number in np.unique(users[among(self._kinds[users - 1], np.array(ENUMS))]).tolist():
+            for number in distinct(users[among(self._kinds[users - 1], np.array(ENUMS))]).tolist():
                 if (value := self.enumerators(self[number]).get(name)) is not None:
                     return number, value
         return None

@@ -11,7 +11,7 @@ from memaudit.errors import UnreadableError
 from memaudit.kernel.kernel import Kernel
 from memaudit.kernel.paging import WORD_MASK
 from memaudit.ranges import PAGE_SIZE
-from memaudit.sorting import numbered
+from memaudit.sorting import distinct, numbered
 
 Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -107,7 +107,7 @@ class PageArray:
         head = self._heads(pfns, descriptors, rows)
         near = head // CHUNK_PAGES == pfns // CHUNK_PAGES
         state = descriptors[np.where(near, rows - (pfns - head), rows)]
-        for far in np.unique(head[~near]).tolist()[:CHUNK_PAGES]:
+        for far in distinct(head[~near]).tolist()[:CHUNK_PAGES]:
             with suppress(UnreadableError):
                 state[head == far] = self.one(far)
         described &= state["link"] & 1 == 0

@@ -69,6 +69,11 @@ class Paging(ABC):
                     found[start:end] = region + offsets
         return found
 
+    def second_level_tables(self) -> list[int]:
+        """Those that the kernel's top table names."""
+        entries = (each for each in self._table(self.kernel_root) if not self._is_huge(each))
+        return [table for table in map(self._target, entries) if table]
+
     def _find_region(self, root: int, number: int) -> memoryview | int | None:
         """For the `number`th 2 MiB: its last-level table, or where it lies in a huge page."""
         address = (number << PAGE_SHIFT + _LEVEL_BITS) % (1 << self.address_bits)

@@ -32,15 +32,6 @@ def memory(contents):
     return [(0x1000, noise(0x8000)), (HIGH, noise(4000) + contents.ljust(0x10000 - 4000, b"."))]
 
 
-@pytest.fixture
-def scan(tmp_path):
-    def run(data, **options):
-        (tmp_path / "image.txt").write_bytes(data)
-        return scan_image(Query(), tmp_path / "image.txt", **options)
-
-    return run
-
-
 def places(result):
     return [(finding.address, finding.count) for finding in result.findings]
 
@@ -112,12 +103,6 @@ def test_is_never_clean_with_a_part_unread(scan, data, doubt):
 def test_bytes_after_a_misplaced_header_are_scanned(scan):
     data = builders.lime((0, bytes(8192)))[:-100] + builders.lime((MIB, bytes(999) + STAMPS))
     assert scan(data).needles[0].copies == 64
-
-
-def test_a_zero_tail_is_doubted_only_where_there_is_a_kernel(scan):
-    assert scan(builders.lime((0, bytes(20 * MIB)))).verdict == "clean"
-    with_kernel = builders.lime((0, b"OSRELEASE=6.1\n".ljust(20 * MIB, b"\0")))
-    assert "timeout=0" in scan(with_kernel).doubts[0]
 
 
 def test_nesting_has_a_limit(scan):

@@ -1,6 +1,7 @@
 """One state of one guest's memory, as each real tool writes it. Part of its RAM is above 4 GiB."""
 
 import gzip
+import os
 import struct
 import subprocess
 
@@ -9,9 +10,11 @@ import pytest
 from benchmarks.collectors import avml
 from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
+from memaudit.images import lime
+from memaudit.images.opening import open_image
 from memaudit.lab.root import in_guest
 from tests import builders
-from tests.images.containers import for_makedumpfile
+from tests.images.containers import PAGE, for_makedumpfile
 
 MIB = 1 << 20
 SEEDED = 4 * MIB // 32
@@ -93,6 +96,25 @@ def from_guest(guest, command):
 def test_lime(guest, truth, options):
     image = from_guest(guest, f"{LIME} {options}")
     assert held(image, iomem=guest.shared / "iomem" if "raw" in options else None) == truth
+    assert doubts(image) == []
+    if options == "format=lime":
+        spoil_and_scan(image)
+
+
+def doubts(image):
+    return scan_image(Query(owners=False), image).doubts
+
+
+def spoil_and_scan(image):
+    """Either loss takes the kernel's VMCOREINFO with it."""
+    with open_image(image) as source:
+        last = source.ranges[-1]
+    size = image.stat().st_size
+    os.truncate(image, size - last.size + PAGE)
+    os.truncate(image, size)
+    assert "timeout=0" in doubts(image)[0]
+    os.truncate(image, size - last.size - lime.HEADER.size)
+    assert "lacks a part of RAM" in doubts(image)[0]
 
 
 @pytest.mark.extended
