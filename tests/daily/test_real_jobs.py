@@ -50,16 +50,22 @@ def test_a_systemd_timer_scans_again_and_after_a_boot(boot):
     assert guest.run("systemctl is-active memaudit.timer").status != 0
 
 
-def test_a_held_secret_is_news_until_it_is_acknowledged(guest):
+def test_a_held_secret_and_a_rule_match_are_news_until_they_are_acknowledged(guest):
     guest.output("od -An -N16 -tx1 /dev/urandom | tr -d ' ' >secrets")
-    guest.output("echo 'secrets = \"secrets\"' >secret.toml")
-    guest.spawn("read -r key <secrets; KEY=$key exec sleep 900")
+    guest.output("""printf 'secrets = "secrets"\\nrules = ["credentials"]' >secret.toml""")
+    guest.spawn("read -r key <secrets; KEY=$key TOKEN=ghp_${key}abcd exec sleep 900")
     daily = "memaudit daily --now --settings secret.toml"
-    first = guest.run(daily)
-    assert first.status == 1
-    finding = re.search(r"New finding (\w+): secret-1 in sleep \(process\)", first.stdout)[1]
-    guest.output(["memaudit", "acknowledge", finding])
-    assert finding not in guest.run(daily).stdout
+    first = guest.run(daily).check(1).stdout
+    findings = {
+        needle: finding
+        for finding, needle in re.findall(r"New finding (\w+): (\S+) in sleep \(process\)", first)
+    }
+    secret, (rule,) = findings.pop("secret-1"), findings.values()
+    guest.output(["memaudit", "acknowledge", secret])
+    second = guest.run(daily).check(1).stdout
+    assert secret not in second and rule in second
+    guest.output(["memaudit", "acknowledge", rule])
+    assert "in sleep" not in guest.run(daily).check(0, 1).stdout
     assert guest.run("grep -rqFf secrets /var/lib/memaudit").status == 1
 
 
