@@ -7,7 +7,6 @@ import os
 import select
 import signal
 import socket
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +17,7 @@ import msgspec
 from memaudit.channels.catalogue import load_channel
 from memaudit.channels.job import Job
 from memaudit.channels.system import end_with_parent, fork
-from memaudit.errors import MemauditError, UnavailableError
+from memaudit.errors import MemauditError, UnavailableError, explain
 from memaudit.text import printable
 
 _PREPARE_SECONDS = 30
@@ -120,7 +119,7 @@ def _serve(job: Job, line: socket.socket) -> bool:
     except UnavailableError as error:
         reply("unavailable", str(error))
     except Exception as error:
-        reply("failed", _explain(error))
+        reply("failed", explain(error))
     return True
 
 
@@ -140,11 +139,3 @@ def _play(job: Job, line: socket.socket, done: Callable[[str | None], None]) -> 
 def _unwind(*_: object) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     raise SystemExit
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, MemauditError | OSError):
-        return str(error).removeprefix(f"[Errno {getattr(error, 'errno', None)}] ")
-    if os.environ.get("MEMAUDIT_TRACEBACK"):
-        sys.excepthook(type(error), error, error.__traceback__)
-    return f"internal error ({type(error).__name__}): set MEMAUDIT_TRACEBACK=1 and report it"

@@ -1,6 +1,5 @@
 """Files of stamps that never have a name, so that not even a kill leaves one."""
 
-import ctypes
 import errno
 import fcntl
 import os
@@ -8,19 +7,14 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from memaudit.buffer import LockedBuffer, libc
+from memaudit.buffer import LockedBuffer
 from memaudit.channels.job import Job, reader
 from memaudit.errors import UnavailableError
+from memaudit.files import file_system_in_ram
 from memaudit.units import KIB, format_size
 
 _DEFAULT_FOLDER = Path("/var/tmp")
-_TMPFS_MAGIC = 0x01021994
 _ERASE_SIZE = 256 * KIB
-
-
-def is_tmpfs(folder: Path) -> bool:
-    statfs = (ctypes.c_long * 32)()
-    return libc.statfs(bytes(folder), statfs) == 0 and statfs[0] == _TMPFS_MAGIC
 
 
 def require_room(folder: Path, size: int) -> None:
@@ -33,7 +27,7 @@ def require_room(folder: Path, size: int) -> None:
 def disk_folder(job: Job) -> Path:
     folder = job.folder or _DEFAULT_FOLDER
     require_room(folder, job.size)
-    if is_tmpfs(folder):
+    if file_system_in_ram(folder):
         raise UnavailableError(f"{folder} is in memory: name a folder on a disk with --folder")
     return folder
 
@@ -41,7 +35,7 @@ def disk_folder(job: Job) -> Path:
 def write_stamps(job: Job, folder: Path) -> int:
     """A descriptor of the file, which is deleted when the application ends."""
     file = job.until_exit.enter_context(tempfile.TemporaryFile(dir=folder, buffering=0))  # noqa: SIM115
-    if not is_tmpfs(folder):
+    if not file_system_in_ram(folder):
         job.before_end.callback(_erase_from_disk, file.fileno())
     job.send(file.fileno())
     os.fsync(file.fileno())

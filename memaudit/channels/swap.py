@@ -8,13 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from memaudit.buffer import address_of
 from memaudit.channels.job import Job
-from memaudit.channels.system import (
-    address_of,
-    anonymous_memory,
-    memory_statistic,
-    require_memory,
-)
+from memaudit.channels.system import anonymous_memory, memory_statistic, require_memory
 from memaudit.errors import UnavailableError
 from memaudit.units import MIB, format_size
 

@@ -41,10 +41,6 @@ def anonymous_memory(size: int) -> mmap.mmap:
     return memory
 
 
-def address_of(memory: mmap.mmap | memoryview) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
-
-
 def memory_at(address: int, size: int) -> memoryview:
     return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
 

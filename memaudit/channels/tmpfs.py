@@ -6,6 +6,7 @@ from memaudit.channels import file, scratch
 from memaudit.channels.job import Job
 from memaudit.channels.system import require_memory
 from memaudit.errors import UnavailableError
+from memaudit.files import file_system_in_ram
 from memaudit.units import MIB
 
 DEFAULT_SIZE = 16 * MIB
@@ -13,7 +14,7 @@ _FOLDER = Path("/dev/shm")
 
 
 def prepare(job: Job) -> Path:
-    if not scratch.is_tmpfs(_FOLDER):
+    if file_system_in_ram(_FOLDER) != "tmpfs":
         raise UnavailableError(f"{_FOLDER} is not a tmpfs: mount one there")
     scratch.require_room(_FOLDER, job.size)
     require_memory(job.size)

@@ -5,7 +5,7 @@ import socket
 from memaudit import stamp
 from memaudit.buffer import LockedBuffer
 from memaudit.channels.job import Job
-from memaudit.errors import UnavailableError
+from memaudit.errors import MemauditError, UnavailableError
 from memaudit.units import KIB, MIB
 
 DEFAULT_SIZE = 1 * MIB
@@ -41,7 +41,10 @@ def seed(job: Job, sockets: Sockets) -> str | None:
         datagram = outgoing.view[: len(buffer)]
         sent += stamp.fill(datagram, job.series, sent)
         sender.send(datagram)
-        return receiver.recv_into(buffer)
+        try:
+            return receiver.recv_into(buffer)
+        except TimeoutError:
+            raise MemauditError("loopback lost a datagram: let all UDP pass") from None
 
     with sender, receiver, LockedBuffer(_DATAGRAM_SIZE) as outgoing:
         return "received whole by a second socket" if job.receive(send_and_read) else None

@@ -6,10 +6,11 @@ import struct
 from contextlib import closing
 from ctypes import c_uint32, c_void_p
 
+from memaudit.buffer import address_of
 from memaudit.channels import pixels
 from memaudit.channels.job import Job
 from memaudit.channels.pixels import HEIGHT, TILE_SIZE, WIDTH
-from memaudit.channels.system import address_of, require_memory
+from memaudit.channels.system import require_memory
 from memaudit.channels.xcb import Connection
 from memaudit.errors import UnavailableError
 from memaudit.units import MIB
