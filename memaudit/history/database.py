@@ -67,7 +67,8 @@ def transaction(*, write: bool = False) -> Iterator[sqlite3.Connection]:
     if write and not path.exists():
         state.private_folder()
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
-    location = path if path.exists() else ":memory:"
+    # A reader that set up an empty file would collide with the writer that has just made it.
+    location = path if write or (path.exists() and path.stat().st_size) else ":memory:"
     try:
         with closing(sqlite3.connect(location, _SECONDS_TO_WAIT_FOR_A_WRITER)) as database:
             # EXTRA also syncs the folder, without which a power cut can undo the last commit.

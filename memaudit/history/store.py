@@ -21,7 +21,7 @@ def record(result: Result) -> None:
     """Add a result at its capture time. The same scan of the same image replaces itself."""
     result = trim(result)
     host, moment = host_of(result), time_of(result).timestamp()
-    identity = host, moment, result.origin.name, sorted(each.name for each in result.needles)
+    identity = host, moment, result.origin.name, sorted(map(_identity, result.needles))
     fingerprint = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]
     details = _pack(replace(result, needles=[], owners=[], findings=[]))
     findings = defaultdict(list)
@@ -44,6 +44,13 @@ def record(result: Result) -> None:
             ((scan, each.needle, each.kind, each.label, each.count, each.process, each.allocated)
              for each in result.owners),
         )  # fmt: skip
+
+
+def _identity(needle: Needle) -> str:
+    """A secret's name is only its line number, so another list must not replace what one found."""
+    if needle.kind == "secret" and needle.found:
+        return f"{needle.name} {needle.copies} {needle.fragments}"
+    return needle.name
 
 
 def load_results() -> list[Result]:

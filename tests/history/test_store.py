@@ -11,7 +11,7 @@ import pytest
 
 from memaudit.errors import MemauditError
 from memaudit.history import known
-from memaudit.history.database import history_path
+from memaudit.history.database import history_path, transaction
 from memaudit.history.store import load_latest, load_results, record
 from memaudit.history.timeline import time_of
 from memaudit.result import Owner
@@ -49,6 +49,19 @@ def test_scans_are_ordered_by_capture_time_and_an_image_counts_once():
     for result in (third, first, second, first):
         record(result)
     assert load_results() == [first, second, third]
+
+
+def test_another_list_of_secrets_does_not_replace_what_the_first_found():
+    found, clean = scan(0, [("secret-1", FREE, 2)]), scan(0, [("secret-1", FREE, 0)])
+    for result in (found, found, clean):
+        result.needles[0].kind = "secret"
+        record(result)
+    assert [each.verdict for each in load_results()] == ["found", "clean"]
+
+
+def test_a_reader_does_not_collide_with_the_first_writer():
+    with transaction(write=True):
+        assert load_results() == []
 
 
 def test_the_history_is_private_and_reading_creates_nothing(memaudit_home):
