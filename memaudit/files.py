@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -77,6 +78,20 @@ def atomic_file(path: Path, *, replace: bool = True, mode: int = 0o600) -> Itera
             os.link(f"/proc/self/fd/{descriptor}", partial, dst_dir_fd=folder)
         os.rename(partial, path.name, src_dir_fd=folder, dst_dir_fd=folder)
         os.fsync(folder)
+
+
+@contextmanager
+def exclusive(folder: Path, complaint: str) -> Iterator[None]:
+    """Refuses while another process is in such a block. The kernel frees the lock on a kill."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise MemauditError(complaint) from None
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _discard(name: str, folder: int) -> None:

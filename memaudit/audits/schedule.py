@@ -96,7 +96,7 @@ def apply(changes: Sequence[Change]) -> None:
         systemctl("disable", "--now", TIMER_FILE.name)
     for path, text in needed:
         if text is None:
-            path.unlink()
+            path.unlink(missing_ok=True)
         else:
             path.parent.mkdir(mode=0o755, exist_ok=True)
             write_atomically(path, text.encode(), mode=0o644)

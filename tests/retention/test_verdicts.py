@@ -175,3 +175,21 @@ def test_the_user_s_word_on_the_event_decides_what_zeros_mean(memaudit, image):
     assert shown.returncode == 3
     for words in ("power cut of 30 s", "-5 °C", r"\x1b[2Jspray", "not requested when armed"):
         assert words in shown.stdout
+
+
+def test_a_check_that_found_data_outranks_one_that_found_none(after, image):
+    clean = after("warm", memory_with(ZEROS))
+    clean.measurement.live = True
+    image.write_bytes(memory_with(WRITTEN))
+    assert (clean.verdict, check(clean, image).verdict) == ("clean", "found")
+    image.write_bytes(memory_with(ZEROS))
+    assert check(find_trial(None), image).verdict == "inconclusive"
+    assert find_trial(None).verdict == "found"
+
+
+@pytest.mark.slow
+def test_the_unit_of_a_killed_arm_leaves_an_old_trial_alone(memaudit, after):
+    trial = after("soft-off", memory_with(WRITTEN), off_seconds=5)
+    record = trial.path().read_bytes()
+    assert memaudit("retention", "resume").stderr == "No trial was waiting.\n"
+    assert trial.path().read_bytes() == record

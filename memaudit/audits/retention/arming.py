@@ -1,7 +1,7 @@
 """Start a trial, carry a series on after a boot, or call it off."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from memaudit.audits.retention.hardware import describe_boot, describe_hardware
 from memaudit.audits.retention.pages import STAMPS_PER_PAGE, Frames
 from memaudit.capture.access import lockdown, require_root
 from memaudit.errors import MemauditError
+from memaudit.files import exclusive
 from memaudit.history.trials import Trial, load_trials
 from memaudit.progress import Progress, silent
 from memaudit.ranges import PAGE_SIZE, Range, subtract, total_size
@@ -92,8 +93,9 @@ def _first(ranges: list[Range], size: int) -> list[Range]:
 def armed(plan: Plan, progress: Progress = silent) -> Iterator[Trial]:
     """The trial is on disk when the block starts, and the event comes when it ends."""
     step = plan.steps[0] if plan.steps else None
-    cancel()
-    with ExitStack() as undo, events.prepared(step), ExitStack() as held:
+    with _alone(), ExitStack() as undo, ExitStack() as held:
+        _cancel()
+        held.enter_context(events.prepared(step))
         undo.callback(units.remove)
         if plan.automatic:
             units.install_check()
@@ -117,7 +119,7 @@ def armed(plan: Plan, progress: Progress = silent) -> Iterator[Trial]:
         run.save()
         checking.save_frames(trial, frames)
         trial.save()
-        undo.callback(cancel)
+        undo.callback(_cancel)
         yield trial
         if step:
             events.trigger(step)
@@ -155,6 +157,17 @@ def rest_of_series(trial: Trial) -> Plan | None:
 
 def cancel() -> Trial | None:
     """Remove the units, and forget the trial that waits for its check, if there is one."""
+    with _alone():
+        return _cancel()
+
+
+def _alone() -> AbstractContextManager[None]:
+    """Two trials would overwrite each other's stamps and unit."""
+    complaint = "another `memaudit retention` is arming a trial: wait for it to end"
+    return exclusive(state.private_folder("retention"), complaint)
+
+
+def _cancel() -> Trial | None:
     units.remove()
     if trial := _unchecked():
         trial.path().unlink()

@@ -44,17 +44,25 @@ def save_frames(trial: Trial, frames: Frames) -> None:
 def check(trial: Trial, image: Path | None, progress: Progress = silent) -> Trial:
     """The trial as this reading shows it. It is saved, unless an earlier reading is better."""
     measured = _measure(trial, image, progress)
-    earlier = trial.measurement
-    stands = earlier and earlier.live and not earlier.share("unread")
-    if stands:
-        measured.notes.append(f"the first check stays on record: {trial.summary}")
-        if trial.verdict == "found":
-            measured.doubts.append("an earlier check of this trial did find data")
     checked = msgspec.structs.replace(trial, measurement=measured)
     for each in (trial, checked):
         judge(each)
+    stands = _outranks(trial, checked)
+    if stands:
+        measured.notes.append(f"the earlier check stays on record: {trial.summary}")
+        if trial.verdict == "found":
+            measured.doubts.append("an earlier check of this trial did find data")
+            judge(checked)
     (trial if stands else checked).save()
     return checked
+
+
+def _outranks(earlier: Trial, later: Trial) -> bool:
+    """Data that either reading found did survive. Otherwise memory only wears as a boot goes on."""
+    if (earlier.verdict == "found") != (later.verdict == "found"):
+        return earlier.verdict == "found"
+    measured = earlier.measurement
+    return bool(measured and measured.live and not measured.share("unread"))
 
 
 def booted_at() -> datetime:

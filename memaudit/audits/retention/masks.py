@@ -7,6 +7,7 @@ import numpy as np
 from memaudit import stamp
 from memaudit.audits.retention.pages import STAMPS_PER_PAGE, Frames
 from memaudit.history.trials import Mask
+from memaudit.sorting import distinct
 from memaudit.stamp import Words
 
 SIGMAS = 9
@@ -33,7 +34,7 @@ class MaskSample:
 
     def add(self, frames: Frames, residue: Words) -> None:
         numbers, places = np.divmod(frames, _SPAN_PAGES)
-        for number in np.unique(numbers).tolist():
+        for number in distinct(numbers).tolist():
             if not self._spans or self._spans[-1].number != number:
                 self._spans = [*self._fullest(), _Span(number)]
             span, chosen = self._spans[-1], numbers == number

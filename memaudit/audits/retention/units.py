@@ -7,7 +7,7 @@ from string import Template
 from memaudit import state
 from memaudit.audits import trust
 from memaudit.audits.job_files import systemd_command
-from memaudit.audits.schedule import systemctl, systemd_runs
+from memaudit.audits.schedule import own_command, systemctl, systemd_runs
 from memaudit.errors import MemauditError
 from memaudit.files import write_atomically
 
@@ -29,9 +29,8 @@ def obstacle() -> str | None:
 
 
 def install_check() -> None:
-    home = f"MEMAUDIT_HOME={state.home().absolute()}"
-    command = ["/usr/bin/env", home, *trust.PYTHON, "-m", "memaudit", "retention", "resume"]
-    _install(_CHECK, _CHECK_LINK, command=systemd_command(command), files=f"{_CHECK_LINK} {_CHECK}")
+    command = systemd_command(own_command("retention", "resume"))
+    _install(_CHECK, _CHECK_LINK, command=command, files=f"{_CHECK_LINK} {_CHECK}")
 
 
 def install_alarm(alarm: Path, seconds: int) -> None:
