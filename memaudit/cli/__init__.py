@@ -1,11 +1,13 @@
 """The `memaudit` command. Each file in commands/ defines one subcommand, named `command`."""
 
+import atexit
 import gc
 import importlib
 import os
 import pkgutil
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -51,6 +53,14 @@ def _interrupt(*_: object) -> NoReturn:
     raise KeyboardInterrupt
 
 
+def _leave(code: int) -> NoReturn:
+    """Without taking the interpreter apart, which is slow and frees nothing that exit would not."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code)
+
+
 def main() -> NoReturn:
     # Unwinding is what unloads modules, stops guests and wipes buffers.
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -59,8 +69,10 @@ def main() -> NoReturn:
     # We do no linear algebra, and its idle threads would spin on the scan's cores. Unlike
     # os.environ, putenv does not pass this on to an audited command.
     os.putenv("OPENBLAS_NUM_THREADS", "1")
-    # Collecting garbage while libraries load, and again at exit, finds none.
+    # Collecting garbage while libraries load finds none.
     gc.set_threshold(100_000)
-    code = exit_code(cli)
-    gc.freeze()
-    sys.exit(code)
+    # The first to be registered is the last to run.
+    codes: list[int] = []
+    atexit.register(lambda: codes and _leave(codes[0]))
+    codes.append(exit_code(cli))
+    sys.exit(codes[0])
