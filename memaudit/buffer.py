@@ -42,13 +42,14 @@ class LockedBuffer(_OwnMemory):
 
     def __init__(self, size: int) -> None:
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
-        self._memory = mmap.mmap(-1, max(size, 1), flags=flags)
-        self._memory.madvise(mmap.MADV_DONTDUMP)
-        self.view = memoryview(self._memory)[:size]
-        super().__init__(address_of(self._memory), size)
+        self.file = mmap.mmap(-1, max(size, 1), flags=flags)
+        """The same memory, with `write` and `seek`."""
+        self.file.madvise(mmap.MADV_DONTDUMP)
+        self.view = memoryview(self.file)[:size]
+        super().__init__(address_of(self.file), size)
 
     def wipe(self) -> None:
-        ctypes.memset(self.address, 0, len(self._memory))
+        ctypes.memset(self.address, 0, len(self.file))
 
     def __exit__(self, *_: object) -> None:
         self.wipe()

@@ -26,6 +26,8 @@ _ANCHOR = stamp.MAGIC[:3]
 # Large enough to pay for NumPy's calls; small enough that its temporaries disturb little.
 _CHUNK = 512 * KIB
 _SHORTEST_SOLID = 1024
+_FALSE_ANCHORS_TO_SKIP = 16
+_FORMAT = bytes([stamp.FORMAT_BYTE])
 _FORMAT_INDEX = len(stamp.MAGIC)
 
 
@@ -64,7 +66,7 @@ class StampMatcher:
         data = np.frombuffer(window.data, np.uint8)
         position = window.start
         limit = min(window.stop + len(_ANCHOR) - 1, len(data))
-        while position < window.stop and (start := text.find(_ANCHOR, position, limit)) >= 0:
+        while position < window.stop and (start := _next_anchor(text, position, limit)) >= 0:
             stop = min(start + _CHUNK, window.stop)
             position = self._match_solid(window.address, data, start, stop, tally)
             if position == start:
@@ -133,6 +135,16 @@ class StampMatcher:
                 addresses = make_hits(base, anchors[lowest], key, size, form.number)["address"]
                 columns = [check[lowest], stamp.serials(label[lowest]), addresses]
                 tally.add_tracers(key, np.column_stack(columns).view(TRACER).ravel())
+
+
+def _next_anchor(text: stringzilla.Str, position: int, limit: int) -> int:
+    """Or -1. Passes over a few that chance has made, since each would cost a whole chunk."""
+    start: int = text.find(_ANCHOR, position, limit)
+    for _ in range(_FALSE_ANCHORS_TO_SKIP):
+        if start < 0 or text.find(_FORMAT, start, start + max(_FORMAT_OFFSETS) + 1) >= 0:
+            break
+        start = text.find(_ANCHOR, start + 1, limit)
+    return start
 
 
 def _lowest(ranks: Words, among: Positions) -> Positions:

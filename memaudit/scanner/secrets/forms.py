@@ -3,7 +3,7 @@
 Encoding a whole secret in one call would leave it in Python's heap, for a live scan to find.
 """
 
-from base64 import b64encode
+from binascii import b2a_base64
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus
@@ -26,6 +26,7 @@ def _byte_table(encoded: Iterable[str]) -> list[bytes]:
     return [each.encode() for each in encoded]
 
 
+_STANDARD, _URL_SAFE = (bytes.maketrans(b"+/", last_two) for last_two in (b"+/", b"-_"))
 _EVERY_BYTE = [bytes([value]) for value in range(256)]
 _HEX_TABLES = [_byte_table(format(value, case) for value in range(256)) for case in ("02x", "02X")]
 # Encoders disagree on what is safe: RFC 3986, forms, paths, and JavaScript's encodeURIComponent.
@@ -51,10 +52,9 @@ def forms(secret: Secret) -> Iterator[Form]:
     for table in _HEX_TABLES:
         yield Form("hex", FRAGMENT * 2, _through(table, value))
     for table in _URL_TABLES:
-        if any(len(table[byte]) > 1 for byte in value):
-            fragment = FRAGMENT * sum(len(table[byte]) for byte in value) // len(value)
-            yield Form("url", fragment, _through(table, value))
-    for alphabet in (b"+/", b"-_"):
+        if (size := sum(map(len, _through(table, value)))) > len(value):
+            yield Form("url", FRAGMENT * size // len(value), _through(table, value))
+    for alphabet in (_STANDARD, _URL_SAFE):
         for offset in range(3):
             yield Form("base64", FRAGMENT * 4 // 3, _base64(value, offset, alphabet))
 
@@ -72,4 +72,4 @@ def _base64(value: memoryview, offset: int, alphabet: bytes) -> Iterator[bytes]:
     for start in range(-offset, len(value), 3):
         before = max(-start, 0)
         group = bytes(before) + value[start + before : start + 3]
-        yield b64encode(group, alphabet)[-(-before * 4 // 3) : len(group) * 4 // 3]
+        yield b2a_base64(group).translate(alphabet)[-(-before * 4 // 3) : len(group) * 4 // 3]

@@ -32,7 +32,7 @@ class SecretMatcher:
         self.patterns = patterns = Patterns(secrets)
         self.reach = 2 * int(patterns.sizes.max())
         self._phases = (0,) if patterns.sizes.min() >= FRAGMENT else (0, 4)
-        samples = patterns.gram_positions(_SAMPLE_WIDTH)
+        samples = _thinned(patterns, patterns.gram_positions(_SAMPLE_WIDTH))
         self._require_every_alignment(samples, secrets)
         self._samples = GramFilter(patterns, _SAMPLE_WIDTH, samples)
         self._words = GramIndex(patterns, 8, patterns.gram_positions(8))
@@ -77,7 +77,8 @@ class SecretMatcher:
         gram = self._samples
         # The last word may not be aligned, so it is always looked at.
         found, count = [np.array([len(data) - 8])], 0
-        for phase in self._phases:
+        # NumPy would copy words that are not aligned in memory, as those of an ELF file may be.
+        for phase in ((each - data.ctypes.data) % 8 for each in self._phases):
             words = words_at_every_byte(data)[phase::8]
             for first in range(0, len(words), _WORDS_AT_ONCE):
                 part = words[first : first + _WORDS_AT_ONCE]
@@ -147,6 +148,13 @@ class SecretMatcher:
             whole = self.patterns.items[piece.pattern].size
             if matched < whole <= 2 * piece.size:
                 yield piece
+
+
+def _thinned(patterns: Patterns, positions: Positions) -> Positions:
+    """A form with longer fragments needs only 8 grams in a row somewhere in each of them."""
+    numbers = patterns.pattern_at(positions)
+    periods = np.maximum((patterns.fragments - _SAMPLE_WIDTH + 1) // 8, 1) * 8
+    return np.compress((positions - patterns.starts[numbers]) % periods[numbers] < 8, positions)
 
 
 def _distinct(matches: _Matches) -> _Matches:

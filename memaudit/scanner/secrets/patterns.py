@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from memaudit.buffer import LockedBuffer
 from memaudit.scanner.arrays import Bytes, Positions, expand_runs, words_at_every_byte
 from memaudit.scanner.secrets.forms import forms
 from memaudit.scanner.secrets.reading import Secret, Secrets
@@ -33,8 +34,9 @@ class Pattern(NamedTuple):
 class Patterns:
     def __init__(self, secrets: Secrets) -> None:
         self.allocate = secrets.allocate
-        self._size = _PADDING
-        self.buffer = secrets.allocate(_room_for(secrets.items))
+        memory = secrets.enter_context(LockedBuffer(_room_for(secrets.items)))
+        self.buffer, self._file = memory.view, memory.file
+        self._file.seek(_PADDING)
         self.items: list[Pattern] = []
         for index, secret in enumerate(secrets.items):
             self._add_forms(index, secret)
@@ -45,16 +47,14 @@ class Patterns:
     def _add_forms(self, index: int, secret: Secret) -> None:
         known: list[memoryview] = []
         for form in forms(secret):
-            start = end = self._size
-            for piece in form.pieces:
-                self.buffer[end : end + len(piece)] = piece
-                end += len(piece)
-            if self.buffer[start:end] not in known:
-                known.append(self.buffer[start:end])
-                size, number = end - start, FORMS.index(form.name)
-                fragment = min(form.fragment, size)
-                self.items.append(Pattern(start, size, index, number, fragment, form.alignment))
-                self._size = end
+            start = self._file.tell()
+            size = sum(map(self._file.write, form.pieces))
+            if (written := self.buffer[start : start + size]) in known:
+                self._file.seek(start)
+                continue
+            known.append(written)
+            number, fragment = FORMS.index(form.name), min(form.fragment, size)
+            self.items.append(Pattern(start, size, index, number, fragment, form.alignment))
 
     def gram_positions(self, width: int, shorter_than: int = MIB) -> Positions:
         """Every place in the buffer where `width` bytes of one pattern start."""
