@@ -10,15 +10,18 @@ from memaudit.audits.attribution import Attribution, DensityMap, hit_ends, overl
 from memaudit.audits.needles import Needles, Query
 from memaudit.audits.ownership import find_owners
 from memaudit.audits.reading import Reading
-from memaudit.images import lime
 from memaudit.images.extents import UNPLACED
 from memaudit.images.source import Source
+from memaudit.kernel.completeness import judge_completeness
 from memaudit.owners.holdings import OwnerFinder
 from memaudit.owners.ranged import RangedOwners
 from memaudit.ranges import Gap, merge_gaps, total_size
 from memaudit.result import UNKNOWN_OWNER, Command, Coverage, Finding, Result, Tracer, decide
 from memaudit.scanner.tally import FORMS, Hits, Tally
 from memaudit.units import format_size
+
+# A dump holds this too, which would stretch a small guest's map to 4 GiB.
+_FIRMWARE_ROM = range(0xFF000000, 1 << 32)
 
 
 class Conclusion:
@@ -41,8 +44,7 @@ class Conclusion:
         source = reading.source
         density = None
         if not self.sources and source.address_space == "physical":
-            top = max((each.end for each in source.ranges if each.end < UNPLACED), default=0)
-            density = self._density = DensityMap(top)
+            density = self._density = DensityMap(_top_of_ram(source))
         self.sources.append(source)
         finder = find_owners(reading, self._query)
         for hits in filter(len, self._batches(reading, finder)):
@@ -56,9 +58,7 @@ class Conclusion:
         for needle, sample in reading.tally.tracers.items():
             self._tracers.setdefault(self._needles.name(needle), []).extend(_trace(sample, finder))
         self._tally.add(reading.tally)
-        zero_tail = lime.zero_tail(source)
-        # Only a real machine's image, which has a kernel, cannot end in zeros.
-        (self.doubts if reading.tally.note_pages else self.notes).extend(zero_tail)
+        judge_completeness(source, reading.tally.note_pages)
         self.doubts += source.doubts
         self.notes += source.notes + finder.notes
         return self._attribution.findings[listed_before:]
@@ -110,6 +110,11 @@ class Conclusion:
         if self._needles.secrets and not self._query.reveal:
             disclosure.redact(result, self._needles.secrets)
         return result
+
+
+def _top_of_ram(source: Source) -> int:
+    ram = (each for each in source.ranges if each.start not in _FIRMWARE_ROM)
+    return max((each.end for each in ram if each.end < UNPLACED), default=0)
 
 
 def _coverage_doubts(gaps: list[Gap], scanned_bytes: int) -> list[str]:

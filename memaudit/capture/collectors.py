@@ -10,8 +10,6 @@ from memaudit.capture.kcore import KcoreSource
 from memaudit.errors import MemauditError, UnavailableError
 from memaudit.images.source import Source
 
-COLLECTORS = ("kcore", "lime", "devmem", "qemu", "libvirt")
-
 
 def _open_lime() -> Source:
     from memaudit.capture.lime import LimeSource
@@ -30,10 +28,6 @@ class Probe(NamedTuple):
     collector: str
     obstacle: str | None
     """Why it cannot read all of this machine's RAM, and what would mend that."""
-
-    @property
-    def works(self) -> bool:
-        return self.obstacle is None
 
 
 def open_collector(

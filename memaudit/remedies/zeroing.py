@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memaudit.buffer import libc
+from memaudit.capture.boot_options import boot_switch, kernel_command_line
 
 _READ_ALL, _SIZE_OF_LOG = 3, 10
 _REPORT = re.compile(r"mem auto-init: stack:.*heap alloc:(on|off), heap free:(on|off)")
-_WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
-# As the kernel's kstrtobool, which looks at two letters at most.
-_TRUE, _FALSE = ("1", "y", "t", "on"), ("0", "n", "f", "of")
 
 
 class Zeroing(NamedTuple):
@@ -30,8 +28,7 @@ class Zeroing(NamedTuple):
 
 
 def current_zeroing() -> Zeroing:
-    command_line = Path("/proc/cmdline").read_text(errors="replace")
-    return work_out(command_line, _build_options(), _kernel_log())
+    return work_out(kernel_command_line(), _build_options(), _kernel_log())
 
 
 def work_out(command_line: str, build_options: str | None, log: str) -> Zeroing:
@@ -53,18 +50,6 @@ def work_out(command_line: str, build_options: str | None, log: str) -> Zeroing:
     if poisoning:
         return Zeroing(False, False, True)
     return Zeroing(in_effect("init_on_free"), in_effect("init_on_alloc"), poisoning)
-
-
-def boot_switch(command_line: str, name: str) -> bool | None:
-    """The last valid setting of a yes-or-no boot option."""
-    setting = None
-    for word in _WORD.findall(command_line):
-        if word == "--":
-            break
-        key, _, value = word.replace('"', "").partition("=")
-        if key.replace("-", "_") == name and value.lower().startswith(_TRUE + _FALSE):
-            setting = value.lower().startswith(_TRUE)
-    return setting
 
 
 def _build_options() -> str | None:

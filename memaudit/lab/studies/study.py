@@ -1,9 +1,6 @@
 """What a study is, and the running of one: a guest for each setting and repeat."""
 
-import fcntl
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from memaudit.errors import MemauditError
-from memaudit.files import read_text, write_atomically
+from memaudit.files import exclusive, read_text, write_atomically
 from memaudit.lab.audit import check_output_folder
 from memaudit.lab.cache import log
 from memaudit.lab.kernels import find_kernel
@@ -64,7 +61,8 @@ def run_study(
     record = folder / "trials.json"
     if not record.exists():
         check_output_folder(folder)
-    with _exclusive(folder):
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with exclusive(folder, f"a study is running in {folder}: wait for it to end"):
         trials = _run_trials(study, _resume(record, conditions), settings, repeats, record)
     if not trials:
         raise MemauditError("those settings have none of those rows: choose others")
@@ -97,20 +95,6 @@ def _run_trials(
             progress.trials.append(Trial(setting, repeat, release, rows))
             write_atomically(record, msgspec.json.encode(progress))
     return progress.trials
-
-
-@contextmanager
-def _exclusive(folder: Path) -> Iterator[None]:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise MemauditError(f"a study is running in {folder}: wait for it to end") from None
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _check_names(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
