@@ -1,5 +1,6 @@
 """YARA rules, run by YARA-X on one window at a time."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +20,12 @@ _SUFFIXES = (".yar", ".yara")
 _FILE_LIMIT = 64 * MIB
 _REACH = 8 * KIB
 _SLICE = 512 * KIB
+# YARA-X tells Python neither which rules are private nor what their conditions are.
+_NOT_CODE = re.compile(r'"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/|/(?:\\.|[^/\\\n])+/', re.DOTALL)
+_PRIVATE_RULE = re.compile(r"\bprivate\s+(?:global\s+)?rule\s+(\w+)")
+_ABOUT_FILES = re.compile(
+    r"\bfilesize\b|\bat\s+0\b|\bu?int\d+(?:be)?\s*\(\s*0\s*\)|\b(?:pe|elf|macho|dotnet)\."
+)
 
 
 def _rule_files(name: str) -> list[Path]:
@@ -38,14 +45,15 @@ def _rule_files(name: str) -> list[Path]:
     )
 
 
-def _compile(files: list[Path]) -> yara_x.Rules:
+def _compile(texts: dict[Path, str]) -> yara_x.Rules:
+    """Each file's namespace is its number."""
     compiler = yara_x.Compiler()
-    for folder in dict.fromkeys(file.parent for file in files):
+    for folder in dict.fromkeys(file.parent for file in texts):
         compiler.add_include_dir(str(folder))
-    for index, file in enumerate(files):
+    for index, (file, text) in enumerate(texts.items()):
         compiler.new_namespace(str(index))
         try:
-            compiler.add_source(read_text(file, _FILE_LIMIT))
+            compiler.add_source(text)
         except yara_x.CompileError:
             error = compiler.errors()[0]
             label = error["labels"][0]
@@ -60,11 +68,21 @@ class RuleMatcher:
 
     def __init__(self, names: Sequence[str]) -> None:
         files = list({f.resolve(): f for name in names for f in _rule_files(name)}.values())
-        rules = _compile(files)
+        texts = {file: read_text(file, _FILE_LIMIT) for file in files}
+        rules = _compile(texts)
+        code = [_NOT_CODE.sub(" ", text) for text in texts.values()]
+        # A private rule never reports a match, so as a needle it would always seem absent.
+        private = [set(_PRIVATE_RULE.findall(each)) for each in code]
+        public = (rule for rule in rules if rule.identifier not in private[int(rule.namespace)])
         # Rules of one name in several files are one needle.
-        self.names = list(dict.fromkeys(rule.identifier for rule in rules))
+        self.names = list(dict.fromkeys(rule.identifier for rule in public))
         if not self.names:
-            raise MemauditError(f"there is no rule in {', '.join(names)}")
+            raise MemauditError(f"there is no rule that can report a match in {', '.join(names)}")
+        self.notes = [
+            f"rules in {file.name} test a file's start, size or format, which memory does not have"
+            for file, each in zip(files, code, strict=True)
+            if _ABOUT_FILES.search(each)
+        ]
         self._numbers = {name: FIRST_RULE + index for index, name in enumerate(self.names)}
         self._rule_text = list(_own_files(files))
         self._scanner = yara_x.Scanner(rules)
@@ -86,20 +104,33 @@ class RuleMatcher:
         size = len(window.data)
         if not self._zeros_match and is_blank(np.frombuffer(window.data, np.uint8)):
             return
-        with self._copy.holding(window.data) as data:
+        matches = [] if self._zeros_match else self._scan(window, self._copy)
+        # A greedy pattern runs on into the padding, which hides the shorter match that is real.
+        if self._zeros_match or any(max(map(sum, spans.items())) > size for _, spans in matches):
+            matches = self._scan(window, LockedBytes(size))
+        for name, spans in matches:
+            starts, sizes = np.array(list(spans.items())).T
+            kept = (window.start <= starts) & (starts < window.stop)
+            needle, form = self._numbers[name], FORMS.index("rule")
+            sizes = sizes[kept].clip(1)
+            tally.hits.append(make_hits(window.address, starts[kept], needle, sizes, form))
+
+    def _scan(self, window: Window, copy: LockedBytes) -> list[tuple[str, dict[int, int]]]:
+        """Each rule that holds, with the length of its match at each offset."""
+        with copy.holding(window.data) as data:
             try:
                 rules = self._scanner.scan(data).matching_rules
             except yara_x.ScanError as error:
                 raise MemauditError(f"a rule failed at {window.address:#x}: {error}") from None
-        for rule in rules:
-            spans = {m.offset: m.length for pattern in rule.patterns for m in pattern.matches}
-            # A condition can hold with no string, and must still be found.
-            spans = spans or {window.start: window.stop - window.start}
-            starts, sizes = np.array(list(spans.items())).T
-            kept = (window.start <= starts) & (starts < window.stop) & (starts + sizes <= size)
-            needle, form = self._numbers[rule.identifier], FORMS.index("rule")
-            sizes = sizes[kept].clip(1)
-            tally.hits.append(make_hits(window.address, starts[kept], needle, sizes, form))
+        # A condition can hold with no string, and must still be found.
+        whole = {window.start: window.stop - window.start}
+        return [
+            (
+                rule.identifier,
+                {m.offset: m.length for pattern in rule.patterns for m in pattern.matches} or whole,
+            )
+            for rule in rules
+        ]
 
 
 def _own_files(files: list[Path]) -> Iterator[OwnFile]:
