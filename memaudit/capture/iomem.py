@@ -28,3 +28,14 @@ def whole_pages(entries: list[Range]) -> list[Range]:
         Range(each.start + -each.start % PAGE_SIZE, each.end - each.end % PAGE_SIZE)
         for each in entries
     )
+
+
+def offline_memory(blocks: Path = Path("/sys/devices/system/memory")) -> list[Range]:
+    """It stays in /proc/iomem, and newer kernels no longer mark it in /proc/kpageflags."""
+    offline = [
+        int(state.parent.name.removeprefix("memory"))
+        for state in blocks.glob("memory[0-9]*/state")
+        if state.read_text().strip() == "offline"
+    ]
+    size = int((blocks / "block_size_bytes").read_text(), 16) if offline else 0
+    return merge(Range(number * size, (number + 1) * size) for number in offline)

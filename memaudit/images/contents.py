@@ -3,6 +3,7 @@
 import errno
 import mmap
 import os
+import time
 from abc import ABC, abstractmethod
 from typing import Protocol
 
@@ -138,7 +139,9 @@ class Stream(Contents):
         if self._failure:
             return 0
         try:
-            count = self._file.readinto(buffer) or 0
+            # Whoever started us may have left the pipe non-blocking. Empty is not ended.
+            while (count := self._file.readinto(buffer)) is None:
+                time.sleep(0.001)
         except UnreadableError as error:
             self._failure = error
             return 0

@@ -17,6 +17,8 @@ UNPLACED = 1 << 52
 ZEROS = -1
 """The offset of an extent that is known to be zeros, and so is not stored."""
 EXTENT_LIMIT = 1 << 22
+_SCRAPS_ALLOWED = 4096
+_SMALLEST_AVERAGE = 512
 _WORTH_MAPPING = 1 << 20
 CUT_SHORT = "the image is cut short"
 
@@ -77,11 +79,19 @@ def _fetch(contents: Contents, offset: int, buffer: memoryview) -> int:
     return len(buffer)
 
 
+def refuse_scraps(count: int, size: int) -> None:
+    """Each part costs time and memory, and no real image is made of tiny ones."""
+    if count > _SCRAPS_ALLOWED + size // _SMALLEST_AVERAGE:
+        raise UnreadableError(f"the image has over {_SCRAPS_ALLOWED:,} tiny parts")
+
+
 def _walk(layout: Layout, contents: Contents, image: Source) -> Iterator[Extent]:
+    size = 0
     try:
         for count, extent in enumerate(layout(contents, image)):
             if count == EXTENT_LIMIT:
                 raise UnreadableError(f"the image has over {EXTENT_LIMIT:,} ranges")
+            refuse_scraps(count, size := size + extent.size)
             yield extent
     except UnreadableError as error:
         image.doubts.append(str(error))

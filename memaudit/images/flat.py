@@ -13,6 +13,7 @@ from memaudit.units import GIB, MIB
 
 _HIGH_RAM = 4 * GIB
 _FIRMWARE_RESERVE = 16 * MIB
+_MAP_COPY_LIMIT = 64
 
 
 class Machine(NamedTuple):
@@ -75,4 +76,5 @@ def recognise_machine(contents: Contents) -> Machine | None:
 def _ram_sizes(memory: bytes, address: int) -> list[int]:
     """Of the E820 entries for RAM at this address."""
     entry = re.escape(struct.pack("<Q", address)) + b"(.{8})\x01\0\0\0"
-    return [int.from_bytes(size, "little") for size in re.findall(entry, memory, re.DOTALL)]
+    sizes = re.findall(entry, memory, re.DOTALL)[:_MAP_COPY_LIMIT]
+    return [int.from_bytes(size, "little") for size in sizes]

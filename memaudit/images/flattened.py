@@ -6,6 +6,7 @@ from collections import deque
 
 from memaudit.errors import UnreadableError
 from memaudit.images.contents import Chunked, Contents
+from memaudit.images.extents import refuse_scraps
 from memaudit.units import MIB
 
 MAGIC = b"makedumpfile\0"
@@ -19,12 +20,11 @@ class Flattened(Contents):
     def __init__(self, records: Contents) -> None:
         self._records = records
         self._position = _HEADER_SIZE
+        self._count = 0
         self._ended = False
         self.unfinished = False
         # Sorted stretches of the plain file: where each starts, ends, and lies in the records.
         self._stretches: list[tuple[int, int, int]] = []
-        if records.size is not None:
-            self.index_all()
 
     def index_all(self) -> None:
         while self._index_next():
@@ -38,6 +38,8 @@ class Flattened(Contents):
         if start < 0 or size < 0:
             self._ended, self.unfinished = True, start != -1
             return False
+        self._count += 1
+        refuse_scraps(self._count, self._position)
         self._place(start, start + size, self._position + _RECORD.size)
         self._position += _RECORD.size + size
         return True

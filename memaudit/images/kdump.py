@@ -28,6 +28,7 @@ _INCOMPLETE = 8
 _ZERO_PAGES_LEFT_OUT = 1
 _ERASE_INFO_VERSION = 5
 _BITMAPS_LIMIT = GIB
+_PIPED_DESCRIPTORS_LIMIT = 6 * GIB
 _DAMAGED = "a page of the dump is damaged"
 
 _UNPACK: dict[int, Callable[[bytes, int], bytes]] = {
@@ -54,10 +55,13 @@ class KdumpImage(SeekableSource):
             self._file = contents.random_access()
         except UnreadableError:
             self._file = flattened.Buffered(contents)
-        if is_flattened:
-            self._file = flattened.Flattened(self._file)
+        self._stored_size = self._file.size
         self._dumped: list[Range] = []
         try:
+            if is_flattened:
+                self._file = flattened.Flattened(self._file)
+                if self._stored_size is not None:
+                    self._file.index_all()
             self._read_headers()
         except UnreadableError as error:
             self.doubts.append(str(error))
@@ -65,6 +69,8 @@ class KdumpImage(SeekableSource):
 
     def _read_headers(self) -> None:
         raw = self._file.read_exactly(0, _HEADER.size)
+        if raw.startswith(b"\x7fELF"):
+            raise UnreadableError("this is a flattened ELF dump: rebuild it with makedumpfile -R")
         version, status, self._page_size, sub_header_pages, bitmap_pages = _HEADER.unpack(raw)
         page = self._page_size
         sane = page in (4 * KIB, 16 * KIB, 64 * KIB) and bitmap_pages * page <= _BITMAPS_LIMIT
@@ -82,14 +88,29 @@ class KdumpImage(SeekableSource):
             raise UnreadableError("this is one part of a split dump: use makedumpfile --reassemble")
         bitmaps, size = (1 + sub_header_pages) * page, bitmap_pages * page // 2
         existing = self._read_bitmap(bitmaps, size)
-        self.ranges = self._dumped = self._read_bitmap(bitmaps + size, size)
+        dumped = self._read_bitmap(bitmaps + size, size)
+        self.ranges = self._dumped = self._with_descriptors(dumped)
         self.gaps = [
-            Gap(each.start, each.end, "filtered out of the dump")
-            for each in subtract(existing, self._dumped)
+            Gap(each.start, each.end, reason)
+            for missing, reason in (
+                (subtract(existing, dumped), "filtered out of the dump"),
+                (subtract(dumped, self._dumped), CUT_SHORT),
+            )
+            for each in missing
         ]
         self._descriptors = bitmaps + 2 * size
         self._pages_before = [0, *accumulate(each.size // page for each in self._dumped)]
         self._shared = (-1, b"")
+
+    def _with_descriptors(self, dumped: list[Range]) -> list[Range]:
+        """A small bitmap can promise terabytes, but the file has room for only so many pages."""
+        room = (self._stored_size or _PIPED_DESCRIPTORS_LIMIT) // _DESCRIPTOR.size
+        left, kept = room * self._page_size, []
+        for each in dumped:
+            if left > 0:
+                kept.append(Range(each.start, min(each.end, each.start + left)))
+            left -= each.size
+        return kept
 
     def _read_bitmap(self, offset: int, size: int) -> list[Range]:
         ranges: list[Range] = []

@@ -76,13 +76,14 @@ class _Opener:
         self._name = "standard input" if path == STANDARD_INPUT else decode_name(os.fsencode(path))
         written = datetime.fromtimestamp(status.st_mtime, UTC) if is_regular else datetime.now(UTC)
         self._captured_at = written
+        self._size = status.st_size if is_regular else None
         self._wrappers: list[str] = []
         self._doubts: list[str] = []
 
     def open(self) -> Source:
         source = self._open_inner(self._unwrap())
         source.doubts += self._doubts
-        source.checks.append(self._read_to_the_end)
+        source.checks += [self._read_to_the_end, self._check_size]
         return source
 
     def _read_to_the_end(self, source: Source) -> None:
@@ -91,6 +92,10 @@ class _Opener:
             self._contents.read(TO_THE_END, 1)
         except UnreadableError as error:
             source.doubts.append(str(error))
+
+    def _check_size(self, source: Source) -> None:
+        if self._size not in (None, os.fstat(self._file.fileno()).st_size):
+            source.doubts.append("the image changed size while it was read: scan it again")
 
     def _unwrap(self) -> bytes:
         """Strip every compression and wrapper, and return the start of what is inside."""

@@ -1,27 +1,27 @@
 """The owners in a process's core, from the notes that the kernel and gdb write."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from memaudit.ranges import Range
 from memaudit.result import Owner, process_owner
 from memaudit.text import decode_name
 
-_NT_PRPSINFO = 3
-_NT_FILE = 0x46494C45
+Notes = dict[tuple[bytes, int], bytes]
+"""The body of an ELF note, by its name and type."""
+
+_NT_PRPSINFO = b"CORE", 3
+_NT_FILE = b"CORE", 0x46494C45
 _PRPSINFO = struct.Struct("<24xi12x16s")
 _FILE_ENTRY = struct.Struct("<QQQ")
 
 
-def core_owners(
-    mappings: Sequence[Range], notes: Iterable[tuple[bytes, int, bytes]]
-) -> list[tuple[Range, Owner]]:
-    bodies = {note_type: body for name, note_type, body in notes if name == b"CORE"}
-    if len(bodies.get(_NT_PRPSINFO, b"")) < _PRPSINFO.size:
+def core_owners(mappings: Sequence[Range], notes: Notes) -> list[tuple[Range, Owner]]:
+    if len(notes.get(_NT_PRPSINFO, b"")) < _PRPSINFO.size:
         return []
-    pid, comm = _PRPSINFO.unpack_from(bodies[_NT_PRPSINFO])
+    pid, comm = _PRPSINFO.unpack_from(notes[_NT_PRPSINFO])
     name = decode_name(comm.partition(b"\0")[0])
-    paths = _mapped_files(bodies.get(_NT_FILE, b""))
+    paths = _mapped_files(notes.get(_NT_FILE, b""))
     return [
         (each, process_owner(name, pid, each.start, paths.get(each.start))) for each in mappings
     ]

@@ -16,7 +16,8 @@ from memaudit.ranges import Gap, Range, subtract
 from memaudit.result import Origin, Owner
 from memaudit.units import KIB
 
-_SIGNATURES = (b"SWAPSPACE2", b"S1SUSPEND\0")
+# After the first: the hibernation of the kernel, and of uswsusp.
+_SIGNATURES = (b"SWAPSPACE2", b"S1SUSPEND\0", b"ULSUSPEND\0")
 _LAST_PAGE = struct.Struct("<1028xI")
 _FS_IOC_FIEMAP = 0xC020660B
 _FIEMAP = struct.Struct("<QQIII4x")
@@ -32,7 +33,7 @@ def page_size(head: bytes) -> int | None:
     return next(sizes, None)
 
 
-def describe(image: Source, head: bytes) -> None:
+def _describe(image: Source, head: bytes) -> None:
     image.address_space = "swap"
     image.outside = ["RAM", "files on disk", "what is left of compressed hibernation images"]
     name = image.origin.name
@@ -48,7 +49,7 @@ def describe(image: Source, head: bytes) -> None:
 
 
 def layout(head: bytes, contents: Contents, image: Source) -> Iterator[Extent]:
-    describe(image, head)
+    _describe(image, head)
     yield from flat.layout(contents, image)
 
 
@@ -61,7 +62,7 @@ class SwapArea(SeekableSource):
 
     def __init__(self, origin: Origin, scope: str, descriptor: int, head: bytes = b"") -> None:
         super().__init__(origin, scope)
-        describe(self, head)
+        _describe(self, head)
         file = PlainFile(descriptor)
         self.ranges = [Range(0, file.size)]
         # Direct reads must be aligned, which the windows of a parallel scan are not.

@@ -1,7 +1,7 @@
 import pytest
 
 from memaudit.capture.devmem import parse_reservations
-from memaudit.capture.iomem import parse_ram, whole_pages
+from memaudit.capture.iomem import offline_memory, parse_ram, whole_pages
 from memaudit.capture.lime import pages_sent
 from memaudit.capture.mappings import parse_smaps
 from memaudit.ranges import Range
@@ -52,3 +52,12 @@ def test_smaps_gives_names_as_text_and_knows_swapped_mappings():
     assert (first.path, first.offset, first.size) == ("/memfd:a b\\xff (deleted)", 0x2000, 0x2000)
     assert (first.is_shared_memory, first.touched) == (True, False)
     assert (second.path, second.is_shared_memory, second.touched) == ("", False, True)
+
+
+def test_offline_blocks_are_listed(tmp_path):
+    assert offline_memory(tmp_path) == []
+    (tmp_path / "block_size_bytes").write_text("8000000\n")
+    for number, state in ((9, "online"), (10, "offline"), (11, "offline"), (12, "going-offline")):
+        (tmp_path / f"memory{number}").mkdir()
+        (tmp_path / f"memory{number}/state").write_text(f"{state}\n")
+    assert offline_memory(tmp_path) == [Range(10 << 27, 12 << 27)]

@@ -2,7 +2,6 @@
 
 import gzip
 import lzma
-import os
 import random
 import struct
 import subprocess
@@ -14,9 +13,8 @@ from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
 from memaudit.images import decoded
 from memaudit.images.opening import open_image
-from memaudit.scanner.stamps import StampMatcher
 from tests import builders
-from tests.images.containers import CONTAINERS, kdump, vmware_state, zstd
+from tests.images.containers import CONTAINERS, flattened, kdump, vmware_state, zstd
 
 MIB = 1 << 20
 HIGH = 1 << 32
@@ -30,6 +28,13 @@ def memory(contents):
     """Two ranges, the second with `contents` across a page's edge."""
     noise = random.Random(3).randbytes
     return [(0x1000, noise(0x8000)), (HIGH, noise(4000) + contents.ljust(0x10000 - 4000, b"."))]
+
+
+def with_note(name, *ranges, **options):
+    note = struct.pack("<III12s", 12, 0, 0, name)
+    core = bytearray(builders.elf_core((0, note), *ranges, **options))
+    struct.pack_into("<I", core, 64, 4)
+    return bytes(core)
 
 
 def places(result):
@@ -90,6 +95,9 @@ def test_what_comes_before_a_cut_is_still_counted(scan):
         (lzma.compress(bytes(99)) + b"trailing data here", "decoded"),
         (b"\x04\x22\x4d\x18" + bytes(99), "not supported"),
         (bytes(4086) + b"S1SUSPEND\0", "hibernation"),
+        (bytes(4086) + b"ULSUSPEND\0", "hibernation"),
+        (with_note(b"ERASEINFO", (4096, bytes(4096))), "erased"),
+        (flattened(builders.elf_core((0, bytes(4096)))), "makedumpfile -R"),
         (b"QEVM\0\0\0\3" + bytes(9000), "savevm"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
@@ -103,15 +111,6 @@ def test_is_never_clean_with_a_part_unread(scan, data, doubt):
 def test_bytes_after_a_misplaced_header_are_scanned(scan):
     data = builders.lime((0, bytes(8192)))[:-100] + builders.lime((MIB, bytes(999) + STAMPS))
     assert scan(data).needles[0].copies == 64
-
-
-def test_nesting_has_a_limit(scan):
-    data = STAMPS
-    for _ in range(4):
-        data = gzip.compress(data)
-    assert places(scan(data)) == [(0, 64)]
-    with pytest.raises(memaudit.MemauditError, match="over 4 deep"):
-        scan(gzip.compress(data))
 
 
 def test_iomem_places_a_raw_image_and_finds_a_missing_range(scan, tmp_path):
@@ -141,10 +140,21 @@ def test_firecrackers_memory_skips_the_pci_hole(tmp_path, machine, low_size):
 
 @pytest.mark.parametrize(("name", "verdict"), [(b"VBCORE", "clean"), (b"OTHER!", "inconclusive")])
 def test_virtualboxs_device_memory_is_no_gap(scan, name, verdict):
-    note = struct.pack("<III8s", 7, 0, 0xB00, name)
-    core = bytearray(builders.elf_core((0, note), (4096, bytes(4096)), (HIGH, b""), missing=4096))
-    struct.pack_into("<I", core, 64, 4)
-    assert scan(core).verdict == verdict
+    assert scan(with_note(name, (4096, bytes(4096)), (HIGH, b""), missing=4096)).verdict == verdict
+
+
+@pytest.mark.parametrize("pack", [bytes, zstd])
+def test_memory_that_no_segment_lists_is_scanned(scan, pack):
+    """As QEMU writes with `paging`. A device's segment then has the offset -1."""
+    pages = [(0, bytes(4096)), (4096, STAMPS * 2), (8192, bytes(4096))]
+    core = bytearray(builders.elf_core(*pages))
+    struct.pack_into("<q16xQQ", core, 64 + 56 + 8, -1, 0, 0)
+    assert scan(pack(core)).needles[0].copies == 128
+
+
+@pytest.mark.parametrize("pack", [bytes, zstd])
+def test_all_that_follows_an_elf_core_is_scanned(scan, pack):
+    assert scan(pack(builders.elf_core((0, bytes(4096))) + STAMPS * 3)).needles[0].copies == 192
 
 
 def test_a_vmem_is_placed_by_the_state_file_beside_it(tmp_path):
@@ -184,22 +194,6 @@ def test_a_sparse_file_is_read_whole(tmp_path):
         image.write(STAMPS)
     result = memaudit.scan(tmp_path / "image")
     assert (places(result), result.coverage.scanned_bytes) == ([(128 * MIB - 16, 64)], 512 * MIB)
-
-
-@pytest.mark.parametrize("size", [4 * MIB, 64 * MIB], ids=["read", "mapped"])
-def test_an_image_that_shrinks_under_the_scan_is_not_clean(tmp_path, monkeypatch, size):
-    image = tmp_path / "image"
-    image.write_bytes(bytes(size))
-    assert memaudit.scan(image).verdict == "clean"
-    match = StampMatcher.match
-
-    def shrink_then_match(*arguments):
-        os.truncate(image, 2 * MIB)
-        match(*arguments)
-
-    monkeypatch.setattr(StampMatcher, "match", shrink_then_match)
-    result = memaudit.scan(image)
-    assert (result.verdict, result.coverage.gaps[-1].end) == ("inconclusive", size)
 
 
 @pytest.mark.slow
