@@ -11,8 +11,10 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
+from memaudit.capture.libvirt_monitor import LibvirtMonitor
 from memaudit.capture.monitor import Monitor
 from memaudit.capture.streams import receive
 from memaudit.capture.tools import require_tool, run_tool
@@ -38,6 +40,25 @@ class _GuestSource(Source):
 
     @abstractmethod
     def _dumping(self) -> AbstractContextManager[Stream]: ...
+
+    @abstractmethod
+    def _ask_monitor(self, command: str) -> str: ...
+
+    def read(self, address: int, size: int) -> bytes:
+        """From the running guest, as text: QEMU sends bytes only to files that it opens itself."""
+        wanted = Range(address - address % 8, address + size + -(address + size) % 8)
+        # Anything else may be a device, which a read can upset.
+        if subtract([wanted], self.ranges):
+            raise UnreadableError(f"the guest has no RAM at {address:#x}")
+        data = b"".join(map(self._peek, wanted.pieces(_PEEK_SIZE)))
+        return data[address - wanted.start :][:size]
+
+    def _peek(self, memory: Range) -> bytes:
+        listing = self._ask_monitor(f"xp /{memory.size // 8}gx {memory.start:#x}")
+        words = [int(word, 16) for word in re.findall(r" 0x([0-9a-f]{16})", listing)]
+        if len(words) * 8 != memory.size:
+            raise UnreadableError(f"QEMU could not read address {memory.start:#x}")
+        return struct.pack(f"<{len(words)}Q", *words)
 
     def read_pass(self, buffer: memoryview) -> Iterator[Range]:
         self.origin.captured_at = datetime.now(UTC)
@@ -82,22 +103,8 @@ class QemuSource(_GuestSource):
             ) from None
         self.resources.callback(self._monitor.close)
 
-    def read(self, address: int, size: int) -> bytes:
-        """From the running guest, as text: QEMU sends bytes only to files that it opens itself."""
-        wanted = Range(address - address % 8, address + size + -(address + size) % 8)
-        # Anything else may be a device, which a read can upset.
-        if subtract([wanted], self.ranges):
-            raise UnreadableError(f"the guest has no RAM at {address:#x}")
-        data = b"".join(map(self._peek, wanted.pieces(_PEEK_SIZE)))
-        return data[address - wanted.start :][:size]
-
-    def _peek(self, memory: Range) -> bytes:
-        command = f"xp /{memory.size // 8}gx {memory.start:#x}"
-        listing = self._monitor.execute("human-monitor-command", {"command-line": command})
-        words = [int(word, 16) for word in re.findall(r" 0x([0-9a-f]{16})", listing)]
-        if len(words) * 8 != memory.size:
-            raise UnreadableError(f"QEMU could not read address {memory.start:#x}")
-        return struct.pack(f"<{len(words)}Q", *words)
+    def _ask_monitor(self, command: str) -> str:
+        return str(self._monitor.execute("human-monitor-command", {"command-line": command}))
 
     @contextmanager
     def _dumping(self) -> Iterator[Stream]:
@@ -133,8 +140,19 @@ class LibvirtSource(_GuestSource):
         if state.startswith("shut off"):
             raise UnavailableError(f"the domain {domain} is shut off: start it first")
 
-    def read(self, address: int, size: int) -> bytes:
-        raise UnreadableError("libvirt gives one pass: capture an image and scan that")
+    def _ask_monitor(self, command: str) -> str:
+        return self._monitor.ask(command)
+
+    @cached_property
+    def _monitor(self) -> LibvirtMonitor:
+        """Opened only for owners, because libvirt marks a domain whose monitor was used."""
+        description = run_tool("virsh", "dumpxml", self._domain, package="libvirt-clients")
+        uuid = description.partition("<uuid>")[2].partition("</uuid>")[0]
+        monitor = self.resources.enter_context(LibvirtMonitor(uuid))
+        self.notes.append(
+            "libvirt now lists the domain as tainted (custom-monitor), until it stops"
+        )
+        return monitor
 
     @contextmanager
     def _dumping(self) -> Iterator[Stream]:

@@ -133,13 +133,14 @@ def test_wrong_usage_gets_one_line(memaudit, tmp_path, arguments, complaint):
     assert complaint in done.stderr
 
 
-DOMAIN = f"""
+DOMAIN = """
 <domain type="qemu" xmlns:qemu="http://libvirt.org/schemas/domain/qemu/1.0">
   <name>inner</name>
-  <memory unit="MiB">32</memory>
+  <memory unit="MiB">192</memory>
   <os><type arch="x86_64">hvm</type></os>
   <qemu:commandline>
-    <qemu:arg value="-device"/><qemu:arg value="loader,file=/shared/stamps,addr={LOW}"/>
+    <qemu:arg value="-device"/>
+    <qemu:arg value="loader,file=/shared/memory,addr=0x100000,force-raw=on"/>
   </qemu:commandline>
 </domain>
 """
@@ -156,12 +157,23 @@ virsh create --paused /shared/domain.xml
 
 @pytest.mark.extended
 def test_a_libvirt_domain_is_scanned_and_captured(boot, memaudit):
+    """The domain never runs: it is loaded with the memory of an earlier guest."""
+    earlier = boot(memory=192 * MIB, memory_file=True)
+    (earlier.shared / "stamps").write_bytes(stamps())
+    earlier.output("cp /shared/stamps /dev/shm/planted")
+    earlier.stop()
+    expected = json.loads(memaudit("scan", "--json", earlier.memory_file).stdout)["findings"]
+    assert "/dev/shm/planted" in {each["owner"]["path"] for each in expected}
+
     guest = boot(memory=GIB, packages=["libvirt-daemon", "libvirt-clients"])
-    (guest.shared / "stamps").write_bytes(stamps())
+    (guest.shared / "memory").write_bytes(earlier.memory_file.read_bytes()[MIB:])
     (guest.shared / "domain.xml").write_text(DOMAIN)
     guest.output(START_LIBVIRT)
-    result = json.loads(guest.run("memaudit scan --json --domain inner").check(1).stdout)
-    assert ([each["address"] for each in result["findings"]], result["doubts"]) == ([LOW], [])
     guest.output("memaudit capture --domain inner /shared/a.lime")
-    assert places(memaudit("scan", "--json", guest.shared / "a.lime")) == [(LOW, STAMPS)]
+    captured = json.loads(memaudit("scan", "--json", guest.shared / "a.lime").stdout)
+    assert captured["findings"] == expected
+    assert "monitor" not in guest.output("virsh dominfo inner")
+    live = json.loads(guest.run("memaudit scan --json --domain inner", timeout=900).check(1).stdout)
+    assert (live["findings"], live["doubts"]) == (expected, [])
+    assert "monitor" in guest.output("virsh dominfo inner")
     assert "failed to get domain" in guest.run("memaudit scan --domain other").check(2).stderr

@@ -6,6 +6,7 @@ import lzma
 import shutil
 import struct
 import zlib
+from functools import partial
 
 import cramjam
 
@@ -44,15 +45,20 @@ def _pages(ranges):
     }
 
 
-def kdump(*ranges, level=0):
+def snappy(data):
+    return bytes(cramjam.snappy.compress_raw(data))
+
+
+def kdump(*ranges, level=0, pack=zstd):
     pages = _pages(ranges)
     bitmap = sum(1 << pfn for pfn in pages).to_bytes((max(pages) // 32768 + 1) * PAGE, "little")
     header = struct.pack("<8si412xIiII", b"KDUMP   ", 6, 0, PAGE, 1, 2 * len(bitmap) // PAGE)
     start = header.ljust(PAGE, b"\0") + struct.pack("<8xi", level).ljust(PAGE, b"\0") + bitmap * 2
-    packed = [min(page, zstd(page), key=len) for page in pages.values()]
+    packed = [min(page, pack(page), key=len) for page in pages.values()]
     offset, table = len(start) + 24 * len(pages), b""
+    flag = {zlib.compress: 1, snappy: 4, zstd: 0x20}[pack]
     for each in packed:
-        table += struct.pack("<QII8x", offset, len(each), 0x20 if len(each) < PAGE else 0)
+        table += struct.pack("<QII8x", offset, len(each), flag if len(each) < PAGE else 0)
         offset += len(each)
     return start + table + b"".join(packed)
 
@@ -115,6 +121,8 @@ CONTAINERS = {
     "elf": elf_core,
     "avml": avml,
     "kdump": kdump,
+    "kdump with Snappy": partial(kdump, pack=snappy),
+    "kdump with zlib": partial(kdump, pack=zlib.compress),
     "windows64": windows,
     "xen": xen,
     "kdump flattened": _wrapped(flattened, kdump),

@@ -12,6 +12,7 @@ from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
 from memaudit.images import lime
 from memaudit.images.opening import open_image
+from memaudit.lab.debian import Archive
 from memaudit.lab.root import in_guest
 from tests import builders
 from tests.images.containers import PAGE, for_makedumpfile
@@ -62,11 +63,24 @@ def test_kdump_from_qemu_and_from_makedumpfile(guest, elf, truth, tmp_path):
         makedumpfile -l -d1 elf lzo
         makedumpfile -F -l elf >flattened
         makedumpfile -l -d31 elf filtered
+        makedumpfile -E elf rewritten
     """
     subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True)
-    for name in ("qemu", "plain", "lzo", "flattened"):
+    for name in ("qemu", "plain", "lzo", "flattened", "rewritten"):
         assert held(tmp_path / name) == truth
     assert "filtered" in scan_image(Query(owners=False), tmp_path / "filtered").doubts[0]
+
+
+@pytest.mark.extended
+def test_kdump_with_zstd(elf, truth, tmp_path):
+    """Only a newer makedumpfile than Debian 12's writes it, so that runs on its own libraries."""
+    needed = "libc6 libdw1t64 libelf1t64 liblzo2-2 libzstd1 zlib1g liblzma5 libbz2-1.0"
+    Archive("sid").unpack(["makedumpfile", *needed.split()], tmp_path)
+    libraries = tmp_path / "usr/lib/x86_64-linux-gnu"
+    loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries]
+    arguments = ["-z", "-d1", for_makedumpfile(elf, tmp_path / "elf"), tmp_path / "zstd"]
+    subprocess.run([*loader, tmp_path / "usr/bin/makedumpfile", *arguments], check=True)
+    assert held(tmp_path / "zstd") == truth
 
 
 def test_the_memory_file(guest, truth):
