@@ -110,11 +110,12 @@ class PageArray:
         for far in distinct(head[~near]).tolist()[:CHUNK_PAGES]:
             with suppress(UnreadableError):
                 state[head == far] = self.one(far)
-        described &= state["link"] & 1 == 0
         types, flags = state["type"], state["flags"]
+        # Where two fields contradict each other, one is damaged, and neither is believed.
+        described &= (state["link"] & 1 == 0) & ((head == pfns) | self._has_flag(flags, "head"))
         slab = self._is_slab(state)
         untyped = (types.view(np.int32) >= -1) | self._has_type(types, "HUGETLB")
-        in_use = self._has_flag(flags, "locked", "lru", "head", "swapcache")
+        in_use = self._has_flag(flags, "locked", "lru", "head", "swapcache") | slab
         return Pages(
             pfn=pfns,
             head=head,
@@ -126,7 +127,7 @@ class PageArray:
             slab=described & slab,
             large_kmalloc=described & (types & _TOP_BYTE == 0xF8000000),
             page_table=described & ~slab & self._is_page_table(types),
-            reserved=described & self._has_flag(flags, "reserved"),
+            reserved=described & ~slab & (state["mapping"] == 0) & self._has_flag(flags, "reserved"),
             mappable=described & ~slab & untyped & (state["references"] > 0),
             abandoned=~in_use & (types.view(np.int32) == -1) & (state["references"] == 1),
         )

@@ -3,12 +3,14 @@
 import json
 import random
 import shutil
+from bisect import bisect
 from collections import defaultdict
 
 import pytest
 
 from memaudit.errors import UnavailableError
 from memaudit.images.opening import open_image
+from memaudit.kernel.pages import PageArray
 from memaudit.kernel.program import open_kernel
 from memaudit.owners.physical import PhysicalOwners
 from memaudit.ranges import PAGE_SIZE
@@ -21,10 +23,18 @@ from tests.owners.planted import marker
 def intact(kernel):
     """Where the markers are, who holds them, and the small reads that it took to learn that."""
     source = Overlay(kernel.memory.source)
-    addresses = [each[0] for each in find_markers(source.below).values()]
+    markers = find_markers(source.below).values()
+    addresses = [each[0] for each in markers]
     notes = note_pages(source.below)
     owners = owners_of(PhysicalOwners(open_kernel(source, notes)), addresses)
-    return notes, addresses, owners, sorted(source.reads)
+    # A marker may lie beside a structure, and damage to the marker itself would change counts.
+    copies = sorted(address for each in markers for address in each)
+    reads = [
+        (address, size)
+        for address, size in sorted(source.reads)
+        if bisect(copies, address - 40) == bisect(copies, address + size + 8)
+    ]
+    return notes, addresses, owners, reads
 
 
 def random_damage(source, reads, seed, count):
@@ -60,6 +70,22 @@ def test_damage_costs_owners_but_never_changes_their_kind(kernel, intact, seed):
         # A buffer that cannot be reached falls back to the allocator that it came from.
         assert now.kind in (was.kind, "unknown", "slab", "vmalloc", "shm"), (was, now)
         finder.neighbours(address & -PAGE_SIZE, 1)
+
+
+@pytest.mark.parametrize("member", ["flags", "lru", "mapping"])
+def test_a_descriptor_that_contradicts_itself_names_no_new_owner(kernel, intact, member):
+    """Each marker's page turns reserved, or into a tail, or anonymous. Chance does that rarely."""
+    notes, addresses, before, _ = intact
+    bit = 1 << kernel.constant("PG_reserved") if member == "flags" else 1
+    array, damage = PageArray(kernel), {}
+    kinds = ("slab",) if member == "mapping" else ("slab", "process", "file", "shm")
+    chosen = [(at, was) for at, was in zip(addresses, before, strict=True) if was.kind in kinds]
+    for address, _ in chosen:
+        word = array.address(address // PAGE_SIZE) + kernel.offset("page", member)
+        damage[kernel.memory.physical(word)] = (kernel.memory.word(word) | bit).to_bytes(8, "little")
+    finder = PhysicalOwners(open_kernel(Overlay(kernel.memory.source, damage), notes))
+    for (_, was), now in zip(chosen, owners_of(finder, [at for at, _ in chosen]), strict=True):
+        assert now.kind in (was.kind, "unknown"), (was, now)
 
 
 def test_a_broken_task_list_is_read_from_its_other_end(kernel, intact):
