@@ -38,7 +38,3 @@ def layout(contents: Contents, image: Source) -> Iterator[Extent]:
         yield Extent(memory.start, memory.size, offset + HEADER.size)
         offset += HEADER.size + memory.size
         previous_end = memory.end
-
-
-def zero_tail(image: Source) -> list[str]:
-    return image.doubts_if_linux

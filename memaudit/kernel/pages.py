@@ -115,6 +115,7 @@ class PageArray:
         described &= (state["link"] & 1 == 0) & ((head == pfns) | self._has_flag(flags, "head"))
         slab = self._is_slab(state)
         untyped = (types.view(np.int32) >= -1) | self._has_type(types, "HUGETLB")
+        reserved = self._has_flag(flags, "reserved") & ~slab & (state["mapping"] == 0)
         in_use = self._has_flag(flags, "locked", "lru", "head", "swapcache") | slab
         return Pages(
             pfn=pfns,
@@ -127,7 +128,7 @@ class PageArray:
             slab=described & slab,
             large_kmalloc=described & (types & _TOP_BYTE == 0xF8000000),
             page_table=described & ~slab & self._is_page_table(types),
-            reserved=described & ~slab & (state["mapping"] == 0) & self._has_flag(flags, "reserved"),
+            reserved=described & reserved,
             mappable=described & ~slab & untyped & (state["references"] > 0),
             abandoned=~in_use & (types.view(np.int32) == -1) & (state["references"] == 1),
         )

@@ -97,6 +97,21 @@ def xen(*ranges):
     return start + b"".join(sections)
 
 
+def process_core():
+    """Of `sleep`, pid 7, with a page of /lib mapped at 0x10000."""
+    bodies = {
+        3: struct.pack("<24xi12x16s", 7, b"sleep"),
+        0x46494C45: struct.pack("<5Q8s", 1, PAGE, 0x10000, 0x11000, 0, b"/lib"),
+    }
+    notes = b"".join(
+        struct.pack("<III8s", 5, len(body), kind, b"CORE") + body for kind, body in bodies.items()
+    )
+    core = bytearray(elf_core((0, notes), (0, b"memory")))
+    struct.pack_into("<I", core, 64, 4)
+    struct.pack_into("<Q", core, 64 + 56 + 16, 0x10000)
+    return bytes(core)
+
+
 def vmware_state(*ranges):
     def tag(name, value, *index):
         numbers = struct.pack(f"<{len(index) + 1}I", *index, value)

@@ -8,12 +8,16 @@ from collections import defaultdict
 
 import pytest
 
+from memaudit.audits.needles import Query
+from memaudit.audits.targets import scan_image
 from memaudit.errors import UnavailableError
+from memaudit.images import lime
 from memaudit.images.opening import open_image
 from memaudit.kernel.pages import PageArray
 from memaudit.kernel.program import open_kernel
 from memaudit.owners.physical import PhysicalOwners
-from memaudit.ranges import PAGE_SIZE
+from memaudit.ranges import PAGE_SIZE, Range
+from memaudit.units import MIB
 from tests.owners.overlay import Overlay, note_pages
 from tests.owners.places import find_markers, owners_of
 from tests.owners.planted import marker
@@ -82,7 +86,9 @@ def test_a_descriptor_that_contradicts_itself_names_no_new_owner(kernel, intact,
     chosen = [(at, was) for at, was in zip(addresses, before, strict=True) if was.kind in kinds]
     for address, _ in chosen:
         word = array.address(address // PAGE_SIZE) + kernel.offset("page", member)
-        damage[kernel.memory.physical(word)] = (kernel.memory.word(word) | bit).to_bytes(8, "little")
+        damage[kernel.memory.physical(word)] = (kernel.memory.word(word) | bit).to_bytes(
+            8, "little"
+        )
     finder = PhysicalOwners(open_kernel(Overlay(kernel.memory.source, damage), notes))
     for (_, was), now in zip(chosen, owners_of(finder, [at for at, _ in chosen]), strict=True):
         assert now.kind in (was.kind, "unknown"), (was, now)
@@ -136,3 +142,17 @@ def test_counts_are_exact_however_damaged_the_kernel(memaudit, planted, intact, 
     assert counts_with_no_kernel == counts
     assert {owner["kind"] for owner in result["owners"]} == {"unknown"}
     assert any("no Linux kernel" in note for note in result["notes"])
+
+
+def test_an_image_without_the_top_of_ram_is_not_clean(planted, kernel, tmp_path):
+    """The headers agree with the file, so only the kernel can tell."""
+    source = kernel.memory.source
+    ram = max(source.ranges, key=lambda each: each.size)
+    assert scan_image(Query(owners=False), planted.image).doubts == []
+    kept = Range(ram.start, ram.end - 16 * MIB)
+    with (tmp_path / "image").open("wb") as file:
+        file.write(lime.header(kept))
+        file.writelines(source.read(each.start, each.size) for each in kept.pieces(MIB))
+    (doubt,) = scan_image(Query(owners=False), tmp_path / "image").doubts
+    (tmp_path / "image").unlink()
+    assert "lacks a part of RAM" in doubt

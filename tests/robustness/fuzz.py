@@ -8,7 +8,7 @@ import atheris
 
 with atheris.instrument_imports(include=["memaudit"]):
     import memaudit.api  # noqa: F401
-    from memaudit.images import avml, decoded, kdump  # noqa: F401
+    from memaudit.images import avml, decoded, foreign, kdump  # noqa: F401
     from tests.robustness.targets import TARGETS
 
 name, seconds = (*sys.argv[1:], "60")[:2]

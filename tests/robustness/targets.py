@@ -1,8 +1,10 @@
 """Every parser that we wrote, with good input to mutate. Each may only work or refuse."""
 
 import os
+import struct
 from collections.abc import Callable
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ import msgspec
 import memaudit
 from memaudit.channels.plan import load_plan
 from memaudit.errors import MemauditError
+from memaudit.images.opening import open_image
 from memaudit.kernel.btf import Btf
 from memaudit.kernel.damage import DAMAGE
 from memaudit.kernel.kallsyms import load_symbols
@@ -20,10 +23,12 @@ from memaudit.scanner.secrets.matcher import SecretMatcher
 from memaudit.scanner.secrets.reading import Secrets
 from memaudit.state import data_folder
 from tests import builders
-from tests.images.containers import CONTAINERS
+from tests.images.containers import CONTAINERS, process_core
+from tests.images.test_completeness import first_megabyte
 from tests.kernel import test_btf, test_kallsyms, test_notes
 
-_FOREIGN = ("windows64", "xen", "windows64+zstd")
+_FOREIGN = ("windows64", "xen")
+_BLOCK = memoryview(bytearray(64 << 10))
 _TABLES, _NOTE = test_kallsyms.build("absolute per-CPU", listed=True)
 
 
@@ -51,9 +56,33 @@ def _through_file(parse):
     return run
 
 
+def _read_image(path):
+    """All that a scan asks of an image, without the searches, which would take all the time."""
+    with open_image(path) as source:
+        blocks = list(islice(source.read_pass(_BLOCK), 64))
+        source.finish()
+        assert all(0 < each.size <= len(_BLOCK) for each in blocks)
+        if blocks:
+            assert len(source.read(blocks[0].start, blocks[0].size)) == blocks[0].size
+
+
 def _images():
-    ranges = (0x1000, bytes(4096)), (0x8000, builders.stamps(2).ljust(4096, b"."))
-    return [make(*ranges) for name, make in CONTAINERS.items() if name not in _FOREIGN]
+    """Small, so that a change is likely to hit a header."""
+    pages = (0x1000, bytes(4096)), (0x8000, builders.stamps(2).ljust(4096, b"."))
+    scraps = (0x1000, bytes(16)), (0x8000, builders.stamps(1))
+    return [
+        *(make(*pages) for name, make in CONTAINERS.items() if not name.startswith(_FOREIGN)),
+        *(CONTAINERS[name](*scraps) for name in ("lime", "elf", "avml")),
+        process_core(),
+        struct.pack("<16sIIII60x", b"LibvirtQemudSave", 2, 0, 0, 0) + builders.lime(*scraps),
+        struct.pack("<1024xII3054x", 1, 0) + b"SWAPSPACE2",
+        builders.lime((0x98000, first_megabyte(1 << 32)[0x98000:0x9D000])),
+    ]
+
+
+def _foreign_images():
+    page = (0x1000, builders.stamps(2).ljust(4096, b"."))
+    return [CONTAINERS[name](page) for name in _FOREIGN]
 
 
 def _btf(data):
@@ -73,7 +102,9 @@ def _results():
 
 
 TARGETS = {
-    "images": Target(_through_file(memaudit.scan), _images),
+    "images": Target(_through_file(_read_image), _images),
+    "foreign": Target(_through_file(_read_image), _foreign_images),
+    "scans": Target(_through_file(memaudit.scan), _images),
     "btf": Target(
         _btf,
         lambda: [
