@@ -27,6 +27,7 @@ class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     result_file: str | None = None
 
     def __post_init__(self) -> None:
+        self.via = self.via and self.via.strip().lower()
         for name in ("max_age", "start_delay", "seed_every"):
             self.seconds(name)
         if parse_size(self.rate_limit) < MIB:
