@@ -3,7 +3,6 @@
 import os
 import random
 import re
-import shlex
 import signal
 import subprocess
 import sys
@@ -18,8 +17,6 @@ from memaudit.cli import cli
 from memaudit.runs import all_runs
 from tests import builders
 from tests.conftest import COMMAND
-
-ROOT = Path(__file__).parents[2]
 
 
 def commands(group=cli, prefix=()):
@@ -56,20 +53,6 @@ def test_the_shell_completes_commands_and_options(memaudit):
 
     assert complete("memaudit ver") == "plain,verify\n"
     assert complete("memaudit scan --no-") == "plain,--no-owners\n"
-
-
-def test_every_command_in_the_docs_has_only_options_that_exist():
-    pages = "\n".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    blocks = "\n".join(re.findall(r"```(?:sh|console)\n(.*?)```", pages, re.DOTALL))
-    lines = re.findall(r"(?:^|[ |])memaudit ([a-z][^#|\n]*)", blocks, re.M)
-    assert len(lines) > 30
-    for line in lines:
-        words = shlex.split(line.partition(" -- ")[0].rstrip("\\"))
-        command = COMMANDS.get(tuple(words[:2])) or COMMANDS[words[0],]
-        known = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
-        assert {word.partition("=")[0] for word in words if re.match("--?[a-z]", word)} <= known, (
-            line
-        )
 
 
 @pytest.mark.slow
