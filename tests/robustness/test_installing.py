@@ -1,5 +1,7 @@
 """The package as users get it, run from outside the checkout."""
 
+import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -7,7 +9,11 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from memaudit.lab.debian import Archive, package_layer
+from tests.docs.pages import ROOT, commands
+
+CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+PACKAGES = "python3-venv,sudo,git,ca-certificates,passwd,zsh,fish"
 MAIN_JOB = """
 set -e
 memaudit seed lifetime --size 64KiB
@@ -41,10 +47,39 @@ def test_the_wheel_holds_the_data_and_only_our_package(wheel, tmp_path):
     subprocess.run(["bash", "-c", script], cwd=tmp_path, check=True)
 
 
+def index_settings():
+    """This machine's package index, for pip and uv in another root."""
+    listing = subprocess.check_output([sys.executable, "-m", "pip", "config", "list"], text=True)
+    indexes = re.findall(r"\.index-url='(.*)'", listing)[-1:]
+    pip = "".join(f"index-url = {each}\n" for each in indexes)
+    uv = "".join(f'index-url = "{each}"\n' for each in indexes)
+    return f"[global]\ncert = {CERTIFICATES}\n{pip}", uv
+
+
 @pytest.mark.extended
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_pip_installs_it_in_a_new_environment(wheel, tmp_path, origin):
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    source = wheel if origin == "wheel" else f"git+file://{ROOT}"
-    subprocess.run([tmp_path / "venv/bin/pip", "install", "--quiet", source], check=True)
-    subprocess.run(["bash", "-c", f". venv/bin/activate\n{MAIN_JOB}"], cwd=tmp_path, check=True)
+@pytest.mark.parametrize("suite", ["bookworm", "trixie"])
+def test_it_installs_in_a_clean_debian_root(wheel, tmp_path, suite):
+    """By the README, and from a wheel and a git URL with pip and uv. Then three shells complete."""
+    given = tmp_path / "given"
+    given.mkdir()
+    subprocess.run(["git", "clone", "--quiet", ROOT, given / "checkout"], check=True)
+    for each in (wheel, Path(__file__).with_name("clean_root.sh")):
+        shutil.copy(each, given)
+    readme = [line for line in commands("README.md") if "/opt/memaudit" in line]
+    pip, uv = index_settings()
+    texts = {"readme.sh": "\n".join(readme), "job.sh": MAIN_JOB, "pip.conf": pip, "uv.toml": uv}
+    for name, text in texts.items():
+        (given / name).write_text(text)
+    hooks = [
+        "copy-in given /",
+        *(f"upload {each} {each}" for each in ("/etc/hosts", CERTIFICATES)),
+        'cd "$1" && install -Dm644 given/uv.toml etc/uv/uv.toml && cp given/pip.conf etc',
+        'chroot "$1" env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin sh /given/clean_root.sh',
+    ]
+    mmdebstrap = [
+        shutil.which("mmdebstrap") or package_layer(["mmdebstrap"]) / "usr/bin/mmdebstrap",
+        *("--mode=unshare", "--format=null", "--variant=essential", f"--include={PACKAGES}"),
+        *(f"--customize-hook={each}" for each in hooks),
+    ]
+    mirror = Archive(suite)._sources()[0][0]
+    subprocess.run([*mmdebstrap, suite, "/dev/null", mirror], cwd=tmp_path, check=True)
