@@ -34,8 +34,11 @@ class _Pieces:
 
     def readinto(self, buffer: memoryview) -> int:
         if not self._rest:
+            if self._next.exception() or not self._next.result():
+                self._thread.shutdown()
             self._rest = memoryview(self._next.result())
-            self._next = self._thread.submit(next, self._pieces, b"")
+            if self._rest:
+                self._next = self._thread.submit(next, self._pieces, b"")
         count = min(len(buffer), len(self._rest))
         buffer[:count], self._rest = self._rest[:count], self._rest[count:]
         return count

@@ -5,6 +5,7 @@ that a layer passes over are scanned all the same, with no address.
 """
 
 import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ _LAYERS = {
     "windows64": crash.WindowsCrashDump64Layer,
 }
 _WINDOWS_FULL_DUMP = 1
+_SAVEVM_RAM = re.compile(rb"\x06pc\.ram(.{8})", re.DOTALL)
 
 
 class _AsBuffer:
@@ -54,10 +56,7 @@ def layout(name: str, metadata: Path | None, contents: Contents, image: Source) 
             image.address_space = "offset"
         yield Extent(0, TO_THE_END, 0)
         return
-    if name == "savevm" and "devices" not in layer._configuration:
-        image.doubts.append("the savevm stream is unfinished")
-    if name.startswith("windows") and layer.dump_type != _WINDOWS_FULL_DUMP:
-        image.doubts.append("a Windows bitmap dump may leave out free and user pages")
+    image.doubts += _omissions(name, layer, buffer)
     # A live migration sends a page again when it changes: the last copy counts.
     latest = {address: (size, offset, stored) for address, offset, size, stored in layer._segments}
     extents = [
@@ -74,6 +73,18 @@ def layout(name: str, metadata: Path | None, contents: Contents, image: Source) 
     ]
     extents += [Extent(UNPLACED + each.start, each.size, each.start) for each in rest]
     yield from sorted(extents, key=lambda each: (each.offset, each.address))
+
+
+def _omissions(name: str, layer: Any, buffer: _AsBuffer) -> Iterator[str]:
+    if name.startswith("windows") and layer.dump_type != _WINDOWS_FULL_DUMP:
+        yield "a Windows bitmap dump may leave out free and user pages"
+    if name == "savevm":
+        declared = _SAVEVM_RAM.search(buffer[0 : 16 * PAGE_SIZE])
+        sent = sum({address: size for address, _, size, _ in layer._segments}.values())
+        if "devices" not in layer._configuration:
+            yield "the savevm stream is unfinished"
+        elif declared and sent < int.from_bytes(declared[1], "big"):
+            yield "the savevm stream leaves out pages, as with a balloon's free page hints"
 
 
 def _open_layer(name: str, buffer: _AsBuffer, metadata: Path | None) -> Any:

@@ -153,3 +153,10 @@ def test_an_empty_pipe_that_does_not_block_has_not_ended():
     threading.Thread(target=write_late).start()
     with os.fdopen(reader, "rb", 0) as pipe:
         assert Stream(pipe).read(0, 99) == b"late"
+
+
+@pytest.mark.parametrize("end", [None, -9], ids=["whole", "cut"])
+def test_no_decoder_outlives_the_scan(scan, end):
+    before = set(threading.enumerate())
+    scan(zstd(gzip.compress(bytes(PAGE)))[:end])
+    assert set(threading.enumerate()) <= before

@@ -170,3 +170,6 @@ def test_savevm_plain_and_as_libvirt_wraps_it(tmp_path):
         assert (result.doubts, result.coverage.ranges[0].size) == ([], 32 * MIB)
     (tmp_path / "cut").write_bytes(stream[:-2000])
     assert scan_image(Query(), tmp_path / "cut").doubts
+    # With free page hinting, QEMU leaves out the very pages that were freed.
+    (tmp_path / "hinted").write_bytes(stream.replace(struct.pack(">QB", 24 * MIB | 0x22, 0), b""))
+    assert "leaves out" in scan_image(Query(), tmp_path / "hinted").doubts[0]
