@@ -36,7 +36,7 @@ class _GuestSource(Source):
 
     def __init__(self, collector: str, name: str) -> None:
         super().__init__(Origin(name=name, format=collector, footprint_bytes=0), f"RAM of {name}")
-        self.outside.append("CPU registers")
+        self.outside += ["CPU registers", "persistent memory (NVDIMM)"]
 
     @abstractmethod
     def _dumping(self) -> AbstractContextManager[Stream]: ...

@@ -16,8 +16,8 @@ from memaudit.ranges import Gap, Range, subtract
 from memaudit.result import Origin, Owner
 from memaudit.units import KIB
 
-# After the first: the hibernation of the kernel, and of uswsusp.
-_SIGNATURES = (b"SWAPSPACE2", b"S1SUSPEND\0", b"ULSUSPEND\0")
+# All but the first mark a hibernation image.
+_SIGNATURES = (b"SWAPSPACE2", b"S1SUSPEND\0", b"S2SUSPEND\0", b"ULSUSPEND\0", b"LINHIB0001")
 _LAST_PAGE = struct.Struct("<1028xI")
 _FS_IOC_FIEMAP = 0xC020660B
 _FIEMAP = struct.Struct("<QQIII4x")

@@ -93,7 +93,7 @@ class Memory:
         return decode_name(self.string(address, limit))
 
     def _read_page(self, address: int) -> bytes | None:
-        """None if the image lacks any of it, as AVML's do the last byte of each range."""
+        """None if the image lacks any of it, as AVML's up to 0.20 do each range's last byte."""
         try:
             return self.source.read(self.physical(address), PAGE_SIZE)
         except UnreadableError:

@@ -9,7 +9,10 @@ from tests.robustness.targets import TARGETS
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=pytest.mark.extended) if n == "foreign" else n for n in TARGETS],
+)
 def test_good_input_parses_and_damaged_input_at_worst_is_refused(name):
     target = TARGETS[name]
     seeds = target.seeds()
