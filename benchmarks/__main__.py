@@ -4,8 +4,8 @@ import importlib
 import sys
 
 NAMES = (
-    "counting", "formats", "matching", "commands", "owners", "decayed", "reports", "collectors",
-    "remedies",
+    "counting", "formats", "containers", "matching", "commands", "owners", "decayed", "reports",
+    "privileged", "collectors", "remedies",
 )  # fmt: skip
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

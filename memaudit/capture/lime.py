@@ -4,7 +4,7 @@ import fcntl
 import os
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from memaudit.capture.iomem import ram_entries, whole_pages
@@ -13,6 +13,14 @@ from memaudit.capture.lime_module import lime_module
 from memaudit.capture.machine import MachineSource
 from memaudit.capture.streams import receive
 from memaudit.capture.tools import require_tool
+from memaudit.capture.withheld import (
+    FREED_UNMAPPED,
+    POISONED,
+    SECRET,
+    WithheldPages,
+    freed_pages_are_unmapped,
+    secret_memory_holder,
+)
 from memaudit.errors import UnavailableError, UnreadableError
 from memaudit.images import lime
 from memaudit.images.contents import Stream
@@ -41,6 +49,8 @@ class LimeSource(MachineSource):
         return self._kcore.read(address, size)
 
     def read_ram(self, buffer: memoryview) -> Iterator[Range]:
+        if danger := _danger(self.ram):
+            raise UnavailableError(f"LiME could crash this kernel, since {danger}: use --via kcore")
         self.ranges = merge(map(pages_sent, self._entries))
         # Closing the source must unload the module even if the pass was abandoned.
         with self.resources.enter_context(ExitStack()) as running:
@@ -49,7 +59,7 @@ class LimeSource(MachineSource):
             try:
                 yield from self._parse(stream, buffer)
             except UnreadableError as error:
-                # LiME abandons a range at a page that it cannot read, and sends the next at once.
+                # After a failed write LiME abandons the range, and sends the next at once.
                 self.doubts.append(f"LiME failed, so later addresses may be wrong: {error}")
 
     def _parse(self, stream: Stream, buffer: memoryview) -> Iterator[Range]:
@@ -61,6 +71,17 @@ class LimeSource(MachineSource):
             offset += lime.HEADER.size
             yield from receive(stream, offset, pages_sent(entry), buffer)
             offset += entry.size
+
+
+def _danger(ram: list[Range]) -> str | None:
+    """LiME reads every page. At one that faults the kernel oopses, and the pipe jams for good."""
+    with closing(WithheldPages()) as withheld:
+        reasons = {gap.reason for whole in ram for gap in withheld.among(whole)}
+    if SECRET in reasons and (pid := secret_memory_holder()):
+        return f"process {pid} has memory that is {SECRET}"
+    if POISONED in reasons:
+        return f"some memory is {POISONED}"
+    return FREED_UNMAPPED if freed_pages_are_unmapped() else None
 
 
 def pages_sent(entry: Range) -> Range:

@@ -11,7 +11,6 @@ from datetime import UTC, datetime
 from memaudit import state
 from memaudit.buffer import locked_ranges
 from memaudit.capture.access import own_status
-from memaudit.capture.boot_options import boot_switch, kernel_command_line
 from memaudit.capture.pagemap import FRAME_MASK, PRESENT, read_words
 from memaudit.errors import UnreadableError
 from memaudit.images.source import SeekableSource, Source
@@ -63,8 +62,6 @@ class MachineSource(Source):
     def read_pass(self, buffer: memoryview) -> Iterator[Range]:
         self.origin.captured_at = datetime.now(UTC)
         self.ranges, self.gaps, self.doubts = self.ram, [], []
-        if boot_switch(kernel_command_line(), "debug_pagealloc"):
-            self.doubts.append("debug_pagealloc unmaps freed pages, which then read as zeros")
         delivered: list[Range] = []
         with closing(_OwnPages()) as own_pages:
             for block in self.read_ram(buffer):

@@ -121,6 +121,8 @@ def test_pages_that_kcore_would_pass_off_as_zeros_are_gaps(guest):
         assert time.monotonic() < deadline
         guest.output("sleep 0.1")
     coverage = scan(guest)["coverage"]
+    holder = f"process {job.pid} has memory that is hidden"
+    assert holder in refusal(guest, "memaudit capture --via lime b.lime")
     job.kill()
 
     def pages(word):
@@ -162,3 +164,12 @@ def test_lime_is_built_from_the_headers_when_there_is_no_module(boot):
     builder.output("ln -s /usr/src/linux-headers-$(uname -r) /lib/modules/$(uname -r)/build")
     assert scan(builder, "--via lime")["verdict"] == "clean"
     builder.output("test -s /var/lib/memaudit/lime/$(uname -r)/lime.ko")
+
+
+@pytest.mark.extended
+def test_a_kernel_told_to_unmap_freed_pages_is_never_clean(boot):
+    guest = boot(memory=288 * MIB, lime=True, append="debug_pagealloc=on")
+    assert "could crash" in refusal(guest, "memaudit scan --via lime")
+    result = scan(guest)
+    assert result["verdict"] == "inconclusive"
+    assert "debug_pagealloc" in result["doubts"][0]

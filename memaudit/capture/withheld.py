@@ -1,0 +1,79 @@
+"""Pages that the kernel cannot read: kcore passes them off as zeros, and LiME crashes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from memaudit.capture.access import open_memory_file
+from memaudit.capture.boot_options import boot_switch, kernel_command_line
+from memaudit.capture.pagemap import read_words
+from memaudit.ranges import PAGE_SIZE, Gap, Range
+from memaudit.units import MIB
+
+FREED_UNMAPPED = "debug_pagealloc unmaps freed pages"
+POISONED = "poisoned by a hardware error"
+SECRET = "hidden from the kernel by memfd_secret"
+"""The flags only suggest this reason: a page that reads as anything but zeros is not hidden."""
+
+_SECRET_FILE = "/secretmem (deleted)"
+_BATCH = 16 * MIB
+# From linux/kernel-page-flags.h.
+_ANON, _SWAPBACKED, _UNEVICTABLE, _MLOCKED, _MAPPEDTODISK = (1 << n for n in (12, 14, 18, 33, 34))
+_REASONS = {
+    1 << 19: POISONED,
+    1 << 20: "offline memory",
+    1 << 23: "given back to the hypervisor (ballooned)",
+}
+
+
+class WithheldPages:
+    def __init__(self) -> None:
+        self._flags = open_memory_file("/proc/kpageflags", "CONFIG_PROC_PAGE_MONITOR")
+
+    def among(self, pages: Range) -> Iterator[Gap]:
+        """A gap for each page."""
+        for batch in pages.pieces(_BATCH):
+            words = memoryview(read_words(self._flags, batch)).cast("Q")
+            if not any(map(_suspicion, set(words))):
+                continue
+            secrets_possible = _secret_memory_may_exist()
+            for page, flags in zip(batch.pieces(PAGE_SIZE), words, strict=False):
+                if (reason := _suspicion(flags)) and (reason != SECRET or secrets_possible):
+                    yield Gap(page.start, page.end, reason)
+
+    def close(self) -> None:
+        os.close(self._flags)
+
+
+def freed_pages_are_unmapped() -> bool:
+    return bool(boot_switch(kernel_command_line(), "debug_pagealloc"))
+
+
+def secret_memory_holder() -> int | None:
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if _SECRET_FILE.encode() in (process / "maps").read_bytes():
+                return int(process.name)
+            for descriptor in (process / "fd").iterdir():
+                with suppress(OSError):
+                    if descriptor.readlink() == Path(_SECRET_FILE):
+                        return int(process.name)
+    return None
+
+
+@cache
+def _suspicion(flags: int) -> str | None:
+    """Secret memory has no flag of its own: it is a pinned page of a file that is on no disk."""
+    for bit, reason in _REASONS.items():
+        if flags & bit:
+            return reason
+    pinned = flags & (_UNEVICTABLE | _MLOCKED)
+    return SECRET if pinned and not flags & (_ANON | _SWAPBACKED | _MAPPEDTODISK) else None
+
+
+def _secret_memory_may_exist() -> bool:
+    """The kernel withdraws hibernation for as long as any exists."""
+    states = Path("/sys/power/state")
+    return not states.exists() or "disk" not in states.read_text()
