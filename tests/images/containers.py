@@ -112,6 +112,10 @@ def process_core():
     return bytes(core)
 
 
+def swap_area(slots):
+    return struct.pack("<1024xII3054x", 1, len(slots) // PAGE) + b"SWAPSPACE2" + slots
+
+
 def vmware_state(*ranges):
     def tag(name, value, *index):
         numbers = struct.pack(f"<{len(index) + 1}I", *index, value)

@@ -14,7 +14,7 @@ from memaudit.audits.targets import scan_image
 from memaudit.images import decoded
 from memaudit.images.opening import open_image
 from tests import builders
-from tests.images.containers import CONTAINERS, flattened, kdump, vmware_state, zstd
+from tests.images.containers import CONTAINERS, flattened, kdump, swap_area, vmware_state, zstd
 
 MIB = 1 << 20
 HIGH = 1 << 32
@@ -165,9 +165,7 @@ def test_a_vmem_is_placed_by_the_state_file_beside_it(tmp_path):
 
 
 def test_a_swap_file_names_its_slots(scan):
-    header = bytearray(bytes(4086) + b"SWAPSPACE2")
-    struct.pack_into("<II", header, 1024, 1, 2)
-    whole = bytes(header) + bytes(4096) + STAMPS * 2
+    whole = swap_area(bytes(4096) + STAMPS * 2)
     for data in (whole, zstd(whole)):
         (finding,) = scan(data).findings
         assert (finding.owner.kind, finding.owner.offset) == ("swap", 8192)

@@ -151,8 +151,10 @@ def test_an_image_without_the_top_of_ram_is_not_clean(planted, kernel, tmp_path)
     assert scan_image(Query(owners=False), planted.image).doubts == []
     kept = Range(ram.start, ram.end - 16 * MIB)
     with (tmp_path / "image").open("wb") as file:
-        file.write(lime.header(kept))
+        file.write(lime.header(Range(kept.start, kept.end + 1)))
         file.writelines(source.read(each.start, each.size) for each in kept.pieces(MIB))
+        # Zeros at the end would raise a doubt of their own.
+        file.write(b".")
     (doubt,) = scan_image(Query(owners=False), tmp_path / "image").doubts
     (tmp_path / "image").unlink()
     assert "lacks a part of RAM" in doubt

@@ -23,7 +23,7 @@ from memaudit.scanner.secrets.matcher import SecretMatcher
 from memaudit.scanner.secrets.reading import Secrets
 from memaudit.state import data_folder
 from tests import builders
-from tests.images.containers import CONTAINERS, process_core
+from tests.images.containers import CONTAINERS, process_core, swap_area
 from tests.images.test_completeness import first_megabyte
 from tests.kernel import test_btf, test_kallsyms, test_notes
 
@@ -75,7 +75,7 @@ def _images():
         *(CONTAINERS[name](*scraps) for name in ("lime", "elf", "avml")),
         process_core(),
         struct.pack("<16sIIII60x", b"LibvirtQemudSave", 2, 0, 0, 0) + builders.lime(*scraps),
-        struct.pack("<1024xII3054x", 1, 0) + b"SWAPSPACE2",
+        swap_area(b""),
         builders.lime((0x98000, first_megabyte(1 << 32)[0x98000:0x9D000])),
     ]
 
