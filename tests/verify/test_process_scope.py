@@ -132,3 +132,12 @@ def test_bad_input_gets_one_line_and_exit_2(memaudit, arguments):
     refused = memaudit("verify", "--scope", "process", *arguments.split())
     assert (refused.returncode, refused.stdout, refused.stderr.count("\n")) == (2, "", 1)
     assert "internal error" not in refused.stderr
+
+
+@pytest.mark.parametrize("habits", ["shrink wipe", "map-over wipe", "fexec"])
+def test_memory_that_is_discarded_in_a_rarer_way_is_read_first(verify, habits):
+    assert needle(result_of(verify("stdin", *habits.split()), 1), "canary")["copies"] == 1
+
+
+def test_a_child_that_reads_the_secret_and_then_runs_a_program_is_seen(verify):
+    result_of(verify("-c", "(read secret; exec /bin/true); :", program="sh"), 1)

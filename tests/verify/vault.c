@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -65,6 +66,20 @@ static void send_to(const char *path) {
     write(connection, secret, sizeof secret);
 }
 
+/* The ways that allocators give pages back, other than munmap. */
+static void give_back(const char *how) {
+    char *pages = mmap(0, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    copy(pages + 4096, secret);
+    if (!strcmp(how, "shrink")) mremap(pages, 8192, 4096, 0);
+    else mmap(pages, 8192, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+}
+
+/* In a form that no scan looks for. */
+static void tell(void) {
+    for (volatile char *each = secret; *each > ' '; each++) printf("<%d>", *each);
+    puts(" told");
+}
+
 int main(int count, char **arguments) {
     take(arguments[1]);
     for (char **habit = arguments + 2; *habit; habit++) {
@@ -73,17 +88,21 @@ int main(int count, char **arguments) {
         if (!strcmp(*habit, "free")) free(on_heap(100));
         if (!strcmp(*habit, "free-large")) free(on_heap(2000));
         if (!strcmp(*habit, "free-huge")) free(on_heap(1 << 20));
+        if (!strcmp(*habit, "shrink") || !strcmp(*habit, "map-over")) give_back(*habit);
         if (!strcmp(*habit, "stack")) on_stack();
         if (!strcmp(*habit, "thread")) pthread_create(&thread, 0, on_thread_heap, 0), pthread_join(thread, 0);
         if (!strcmp(*habit, "guard")) prctl(PR_SET_DUMPABLE, 0);
         if (!strcmp(*habit, "child") && !fork()) _exit(0);
         if (!strcmp(*habit, "daemon") && !fork()) setsid(), close(1), close(2), explicit_bzero(secret, sizeof secret), sleep(20), _exit(0);
         if (!strncmp(*habit, "send=", 5)) send_to(*habit + 5);
+        if (!strncmp(*habit, "save=", 5)) write(creat(*habit + 5, 0600), secret, sizeof secret);
+        if (!strcmp(*habit, "tell")) tell();
         if (!strcmp(*habit, "say")) puts("vault locked");
         if (!strcmp(*habit, "nap")) sleep(2);
         if (!strcmp(*habit, "wipe")) explicit_bzero(secret, sizeof secret);
         if (!strcmp(*habit, "crash")) raise(SIGKILL);
         if (!strcmp(*habit, "exec")) execlp("true", "true", NULL);
+        if (!strcmp(*habit, "fexec")) fexecve(open("/bin/true", O_RDONLY), habit, environ);
     }
     return 7;
 }

@@ -18,16 +18,24 @@ _MARK_SYSCALL_STOPS = 1
 _EVENTS = (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT)
 _INFO = struct.Struct("=B3xI8xQQ6Q8x")
 _ENTRY = 1
-_CALLS = ("connect", "execve", "exit", "munmap", "madvise", "brk")
-# By AUDIT_ARCH: x86-64, arm64, i386, arm.
+# As AUDIT_ARCH: x86-64, arm64, i386, arm. The 32-bit ones call their mmap mmap2.
+_ARCHITECTURES = (0xC000003E, 0xC00000B7, 0x40000003, 0x40000028)
+_CALL_NUMBERS = {
+    "brk": (12, 214, 45, 45),
+    "connect": (42, 203, 362, 283),
+    "execve": (59, 221, 11, 11),
+    "execveat": (322, 281, 358, 387),
+    "exit": (60, 93, 1, 1),
+    "madvise": (28, 233, 219, 220),
+    "mmap": (9, 222, 192, 192),
+    "mremap": (25, 216, 163, 163),
+    "munmap": (11, 215, 91, 91),
+    "read": (0, 63, 3, 3),
+}
 _CALL_NAMES = {
-    architecture: dict(zip(numbers, _CALLS, strict=True))
-    for architecture, numbers in (
-        (0xC000003E, (42, 59, 60, 11, 28, 12)),
-        (0xC00000B7, (203, 221, 93, 215, 233, 214)),
-        (0x40000003, (362, 11, 1, 91, 219, 45)),
-        (0x40000028, (283, 11, 1, 91, 220, 45)),
-    )
+    key: name
+    for name, numbers in _CALL_NUMBERS.items()
+    for key in zip(_ARCHITECTURES, numbers, strict=True)
 }
 
 libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
@@ -54,7 +62,7 @@ def look(tid: int) -> Stop | None:
     if libc.ptrace(_GET_SYSCALL_INFO, tid, _INFO.size, _info) <= 0:
         return None
     kind, architecture, stack_pointer, number, *arguments = _INFO.unpack(_info)
-    call = _CALL_NAMES.get(architecture, {}).get(number) if kind == _ENTRY else None
+    call = _CALL_NAMES.get((architecture, number)) if kind == _ENTRY else None
     return Stop(stack_pointer, call, arguments)
 
 

@@ -6,7 +6,6 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from memaudit.audits.invoker import process_status
 from memaudit.audits.verify import ptrace
@@ -17,7 +16,8 @@ from memaudit.errors import MemauditError
 from memaudit.ranges import Range
 
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-_DISCARDING_ADVICE = (mmap.MADV_DONTNEED, mmap.MADV_FREE)
+_MADV_DONTNEED_LOCKED, _MAP_FIXED = 24, 0x10
+_DISCARDING = (mmap.MADV_DONTNEED, mmap.MADV_FREE, _MADV_DONTNEED_LOCKED)
 _SOCKADDR_LIMIT = 128
 _PATH_LIMIT = 4096
 
@@ -30,9 +30,10 @@ class Process:
     """Opened at once: a program that guards its secrets soon forbids that."""
     stack_pointers: dict[int, int] = field(default_factory=dict)
     """By thread, as of its last stop."""
-    has_own_program: bool = False
-    """Until it executes one, a child holds only what its parent does."""
+    has_own_data: bool = False
+    """Until it reads or executes a program, a child holds only what its parent does."""
     inspected: bool = False
+    inspected_for_exec: bool = False
     heap_end: int = 0
 
     @property
@@ -55,6 +56,23 @@ class Process:
             return os.pread(self.files.memory, size, address) if self.files else b""
         return b""
 
+    def can_run(self, path_address: int) -> bool:
+        path = os.fsdecode(self.read(path_address, _PATH_LIMIT).partition(b"\0")[0])
+        # Its root need not be ours, and a guarded process hides it.
+        starts = (f"/proc/{self.pid}/root", "") if path[:1] == "/" else (f"/proc/{self.pid}/cwd/",)
+        return any(os.access(start + path, os.X_OK) for start in starts)
+
+    def about_to_release(self, call: str, arguments: list[int]) -> Range | None:
+        """The memory whose contents this call discards."""
+        address, size, third, flags = arguments[:4]
+        if call == "brk" and address:
+            end, self.heap_end = self.heap_end, address
+            return Range(address, end) if address < end else None
+        if call == "mremap" and third < size:
+            return Range(address + third, address + size)
+        discards = {"munmap": True, "madvise": third in _DISCARDING, "mmap": flags & _MAP_FIXED}
+        return Range(address, address + size) if discards.get(call) else None
+
 
 class Tracer:
     def __init__(
@@ -64,10 +82,12 @@ class Tracer:
         self._processes: dict[int, Process] = {}
         self._by_thread: dict[int, Process] = {}
         self._leaving_alone: set[int] = set()
+        self._first_pid = 0
         self._watching = True
         self.doubts: list[str] = []
 
     def attach(self, pid: int) -> None:
+        self._first_pid = pid
         ptrace.seize(pid)
 
     def on_event(self, tid: int, status: int) -> None:
@@ -95,9 +115,12 @@ class Tracer:
             return
         process.stack_pointers[tid] = stop.stack_pointer
         if event == ptrace.EVENT_EXEC:
+            if process.has_own_data and not process.inspected_for_exec:
+                self.doubts.append(f"{process.label} ran another program before it was inspected")
             process.open()
             process.stack_pointers = {tid: stop.stack_pointer}
-            process.has_own_program, process.inspected, process.heap_end = True, False, 0
+            process.has_own_data, process.heap_end = True, 0
+            process.inspected = process.inspected_for_exec = False
         elif event == ptrace.EVENT_EXIT:
             if tid not in self._leaving_alone or len(process.stack_pointers) == 1:
                 self._inspect_once(process)
@@ -106,23 +129,21 @@ class Tracer:
             self._on_call(process, tid, stop.call, stop.arguments)
 
     def _on_call(self, process: Process, tid: int, call: str, arguments: list[int]) -> None:
-        first, second, third = arguments[:3]
         if call == "exit":
             self._leaving_alone.add(tid)
-        elif call == "execve" and process.has_own_program:
-            path = process.read(first, _PATH_LIMIT).partition(b"\0")[0]
+        elif call == "read":
+            # The first process is a copy of this one, and reads only its signal to start.
+            process.has_own_data |= process.pid != self._first_pid
+        elif call in ("execve", "execveat"):
             # A search along PATH tries many names, and only the last discards this memory.
-            if os.access(Path(f"/proc/{tid}/cwd", os.fsdecode(path)), os.X_OK):
+            if process.has_own_data and (call == "execveat" or process.can_run(arguments[0])):
                 self._inspect(process)
+                process.inspected_for_exec = True
         elif call == "connect":
-            address = process.read(second, min(third, _SOCKADDR_LIMIT))
+            address = process.read(arguments[1], min(arguments[2], _SOCKADDR_LIMIT))
             self.doubts += filter(None, [handoff_doubt(process.pid, address, self._processes)])
-        elif call == "munmap" or (call == "madvise" and third in _DISCARDING_ADVICE):
-            self._inspect_released(process, Range(first, first + second))
-        elif call == "brk" and first:
-            if first < process.heap_end:
-                self._inspect_released(process, Range(first, process.heap_end))
-            process.heap_end = first
+        elif area := process.about_to_release(call, arguments):
+            self._inspect_released(process, area)
 
     def _process_of(self, tid: int) -> Process | None:
         if tid not in self._by_thread:
