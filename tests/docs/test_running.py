@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -167,7 +166,7 @@ def in_guest(guest, line, typed):
     if "-- gpg" in line:
         # gpg leaves its agent running.
         job.wait_for_output("Ctrl-C ends it", PATIENCE)
-        job.kill(signal.SIGINT)
+        guest.output(f"kill -INT {job.pid}")
     if "arm --reboot" not in line:
         return job.finish(PATIENCE)
     job.wait_for_output("Armed trial", PATIENCE)
