@@ -1,6 +1,5 @@
 """Coverage-guided fuzzing: `python -m tests.robustness.fuzz TARGET [SECONDS]`. Needs atheris."""
 
-import gc
 import sys
 import tempfile
 from pathlib import Path
@@ -16,9 +15,6 @@ name, seconds = (*sys.argv[1:], "60")[:2]
 corpus = Path(tempfile.mkdtemp(prefix=f"memaudit-fuzz-{name}-"))
 for number, seed in enumerate(TARGETS[name].seeds()):
     (corpus / str(number)).write_bytes(seed)
-# So that full collections are cheap and frequent, and garbage does not count against the cap.
-gc.freeze()
-gc.collect()
 limits = [f"-max_total_time={seconds}", "-timeout=20", "-rss_limit_mb=1024"]
 atheris.Setup([sys.argv[0], *limits, f"-artifact_prefix={corpus}/", str(corpus)], TARGETS[name].run)
 atheris.Fuzz()
