@@ -22,14 +22,17 @@ from pathlib import Path
 from memaudit.buffer import libc
 from memaudit.channels.system import end_with_parent, fork, memory_statistic, uninterrupted
 from memaudit.progress import Progress
-from memaudit.remedies.zones import Unreached, room
+from memaudit.ranges import PAGE_SIZE
+from memaudit.remedies.zones import Unreached, read_zones, room
 from memaudit.units import KIB, MIB
 
 _LEAST_PASSES, _MOST_PASSES = 2, 12
 _FRUITLESS_PASSES = 3
 _SMALLEST_STEP, _LARGEST_STEP = 256 * KIB, 256 * MIB
-_PIPE_SIZE = 1 * MIB
+_PIPE_SIZE, _HUGE_PAGE = 1 * MIB, 2 * MIB
 _DENTRIES_PER_STEP, _MOST_DENTRY_STEPS = 500, 100
+# With its file, a dentry takes about this many times its own size.
+_DENTRY_OVERHEAD = 3
 _PR_SET_NAME, _PR_SET_THP_DISABLE = 15, 41
 _TICK_SECONDS = 0.1
 
@@ -38,8 +41,7 @@ Take = Callable[[int], Iterator[Release]]
 """Takes and overwrites that many bytes."""
 
 
-def overwrite_free_memory(progress: Progress) -> int:
-    """Returns the bytes of free memory that no pass could reach."""
+def overwrite_free_memory(progress: Progress) -> Unreached:
     unreached, size = Unreached(), room()
     left: list[int] = []
 
@@ -58,7 +60,7 @@ def overwrite_free_memory(progress: Progress) -> int:
             break
         if left.count(unreached.size) > 1:
             _compact()
-    return unreached.size
+    return unreached
 
 
 def _compact() -> None:
@@ -92,18 +94,23 @@ def _fill(take: Take, remainder: int, cpu: int, fillers: int, busy: int) -> bool
     # Should another program want memory meanwhile, the OOM killer takes this process first.
     Path("/proc/self/oom_score_adj").write_text("1000")
     libc.prctl(_PR_SET_NAME, b"memaudit-fill")
-    # Huge pages would pass over the small free blocks.
-    libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
     os.sched_setaffinity(0, [cpu])
     with suppress(ValueError):
         most_files = int(Path("/proc/sys/fs/nr_open").read_text())
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     taken: list[Release] = []
-    with suppress(OSError):
-        taken += _take_in_dentries(remainder)
-    with suppress(OSError, MemoryError):
-        while (share := room() // fillers) >= _SMALLEST_STEP and not signal.sigpending():
-            taken += take(min(max(share // 2, _SMALLEST_STEP), _LARGEST_STEP))
+    huge = PAGE_SIZE * max(zone.on_one_cpu for zone in read_zones())
+    # Each zone has its own lists, and a lower one is used only once those above it are full.
+    for spared in (remainder * _DENTRY_OVERHEAD + huge * fillers, 0):
+        with suppress(OSError):
+            taken += _take_huge(min(huge, room() // fillers))
+        with suppress(OSError):
+            taken += _take_in_dentries(min(remainder, room() // _DENTRY_OVERHEAD))
+        with suppress(OSError, MemoryError):
+            while (share := (room() - spared) // fillers) >= _SMALLEST_STEP:
+                if signal.sigpending():
+                    break
+                taken += take(min(max(share // 2, _SMALLEST_STEP), _LARGEST_STEP))
     os.close(busy)
     signal.sigwait([signal.SIGTERM])
     # What is freed last is reused first: here, the block that this pass did not quite use up.
@@ -115,6 +122,20 @@ def _fill(take: Take, remainder: int, cpu: int, fillers: int, busy: int) -> bool
 def _take_anonymous(size: int) -> Iterator[Release]:
     """The kernel zeroes each page that it maps."""
     yield mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close
+
+
+def _take_huge(size: int) -> Iterator[Release]:
+    """Each CPU keeps freed huge pages on a list that no small allocation touches."""
+    libc.prctl(_PR_SET_THP_DISABLE, 0, 0, 0, 0)
+    try:
+        if size >= _HUGE_PAGE:
+            memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+            memory.madvise(mmap.MADV_HUGEPAGE)
+            memory[::PAGE_SIZE] = bytes(len(range(0, size, PAGE_SIZE)))
+            yield memory.close
+    finally:
+        # Otherwise they would pass over the small free blocks.
+        libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
 
 
 def _take_in_pipes(size: int) -> Iterator[Release]:

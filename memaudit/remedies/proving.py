@@ -18,14 +18,18 @@ def wipe_and_scan(query: Query, bar: Bar, *, swap: bool) -> Result:
             # Made first, so that a mistake in the query costs no evidence.
             live = resources.enter_context(LiveAudit(query))
         except UnavailableError as obstacle:
+            doubts, notes = wipe(bar, swap=swap)
             return Result(
                 verdict="inconclusive",
-                doubts=[*wipe(bar, swap=swap), f"it was wiped, but not scanned: {obstacle}"],
+                doubts=[*doubts, f"it was wiped, but not scanned: {obstacle}"],
+                notes=notes,
                 origin=local_origin("this machine", "none"),
                 coverage=Coverage(scope="this machine's RAM"),
             )
         conclusion = live.audit.begin()
-        conclusion.doubts += wipe(bar, swap=swap)
+        doubts, notes = wipe(bar, swap=swap)
+        conclusion.doubts += doubts
+        conclusion.notes += notes
         with bar("Scanning") as progress:
             for reading in live.read(progress):
                 conclusion.add(reading)

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from memaudit.progress import Bar
 from memaudit.text import counted
@@ -10,6 +11,12 @@ from memaudit.units import format_size
 
 # The kernel keeps a few free pages for interrupts, and gives them to no program.
 _UNREACHED_SHARE_ALLOWED = 0.0001
+
+
+class Wiped(NamedTuple):
+    doubts: list[str]
+    """That it did the whole job."""
+    notes: list[str]
 
 
 def drop_caches() -> None:
@@ -22,8 +29,7 @@ def drop_caches() -> None:
                 (cache / "shrink").write_text("1")
 
 
-def wipe(bar: Bar, *, swap: bool = False) -> list[str]:
-    """Returns the doubts that it did the whole job."""
+def wipe(bar: Bar, *, swap: bool = False) -> Wiped:
     # Imported here for the sake of private sessions, which mostly need no NumPy.
     from memaudit.remedies.filling import overwrite_free_memory
     from memaudit.remedies.swap_wiping import overwrite_swap
@@ -36,12 +42,14 @@ def wipe(bar: Bar, *, swap: bool = False) -> list[str]:
     with bar("Wiping RAM") as progress:
         unreached = overwrite_free_memory(progress)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    doubts = []
-    if unreached > memory * _UNREACHED_SHARE_ALLOWED:
-        doubts.append(f"{format_size(unreached)} of free memory could not be overwritten")
+    doubts, notes = [], []
+    if unreached.size > memory * _UNREACHED_SHARE_ALLOWED:
+        doubts.append(f"{format_size(unreached.size)} of free memory could not be overwritten")
     if swapped := _pages_swapped_out() - swapped_before:
         doubts.append(f"{counted(swapped, 'page')} went to swap during the wipe")
-    return doubts
+    if kept := unreached.kept_for_devices:
+        notes.append(f"{format_size(kept)} that the kernel keeps for devices was not overwritten")
+    return Wiped(doubts, notes)
 
 
 def _pages_swapped_out() -> int:

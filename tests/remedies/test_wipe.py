@@ -60,14 +60,14 @@ def test_it_takes_root_and_a_yes_and_then_fills_on_each_cpu(boot):
 
     assert left(guest, run) == {}
     assert [(each["run"], each["copies"]) for each in result["needles"]] == [(run, 0)]
-    assert set(watcher.wait(30).stdout.split()) == {"1000"}
+    assert watcher.wait(30).check().stdout.split() == ["1000", "1000"]
 
 
 @pytest.mark.extended
 def test_two_zones_and_huge_pages_on_a_new_kernel(boot):
     guest = boot(kernel="6.12", memory=3072 * MIB, cpus=2)
     run = seed(guest, "--size 2GiB")
-    guest.output("memaudit wipe --yes", timeout=800)
+    assert "keeps for devices" in guest.output("memaudit wipe --yes", timeout=800)
     assert left(guest, run) == {}
 
 
@@ -79,14 +79,17 @@ def test_a_machine_that_forbids_scans_is_wiped_but_not_called_clean(boot):
     assert left(guest, run) == {}
 
 
-def test_a_zone_that_is_kept_for_devices_offers_no_room():
+def test_a_zone_that_is_mostly_kept_from_programs_is_told_apart():
     def zone(name, managed, protection, start):
         return (
             f"Node 0, zone {name}\n  pages free 900\n min 10\n low 20\n high 30\n"
             f" spanned 4096\n present 4000\n managed {managed}\n protection: ({protection})\n"
-            f"  pagesets\n cpu: 0\n high: 378\n  start_pfn: {start}\n"
+            f"  pagesets\n cpu: 0\n count: 9\n high: 378\n  start_pfn: {start}\n"
         )
 
     empty = "Node 0, zone Movable\n pages free 0\n high 0\n spanned 0\n managed 0\n"
-    text = zone("DMA", 3840, "0, 9, 4000", 1) + zone("DMA32", 4000, "0, 0, 70", 4096) + empty
-    assert parse_zones(text, 0) == [(range(4096, 8192), 900, 30 + 70 + 256)]
+    text = zone("DMA", 3840, "0, 9, 2900", 1) + zone("DMA32", 4000, "0, 0, 70", 4096) + empty
+    assert parse_zones(text, 0) == [
+        (range(1, 4097), 900, 30 + 2900 + 256, True, 9),
+        (range(4096, 8192), 900, 30 + 70 + 256, False, 9),
+    ]

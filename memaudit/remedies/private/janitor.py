@@ -185,7 +185,7 @@ def _erase(
     if plan.keep:
         os.sync()
     if not kernel_erases:
-        return doubts + wipe(bar)
+        return doubts + wipe(bar).doubts
     opened.evict()
     if not (opened and cgroup.evict()):
         drop_caches()
