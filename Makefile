@@ -36,7 +36,7 @@ test-kernels: setup ## The owner tests on every known kernel
 
 fuzz: setup ## Fuzz each parser for a minute
 	$(BIN)/pip install --quiet --disable-pip-version-check atheris
-	for each in images btf kallsyms vmcoreinfo plans results secrets; do \
+	for each in images foreign scans btf kallsyms vmcoreinfo plans results secrets; do \
 		$(BIN)/python -m tests.robustness.fuzz $$each || exit; done
 
 bench: setup ## Measure speed and footprint beside other tools

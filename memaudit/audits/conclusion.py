@@ -36,7 +36,7 @@ class Conclusion:
         self._density: DensityMap | None = None
         self._tracers: dict[str, list[Tracer]] = {}
         self.doubts: list[str] = []
-        self.notes: list[str] = []
+        self.notes = list(needles.notes)
 
     def add(self, reading: Reading) -> list[Finding]:
         """The source must still be open. Returns the findings that are listed for it."""

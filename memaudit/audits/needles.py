@@ -47,6 +47,7 @@ class Needles:
         self.secrets: SecretMatcher | None = None
         self.matchers: list[Matcher] = [self.stamps]
         self._named: dict[int, tuple[str, NeedleKind]] = {}
+        self.notes: list[str] = []
         if query.decayed:
             self.matchers.append(DecayedMatcher(query.runs))
         if query.secrets and query.secrets.items:
@@ -61,6 +62,7 @@ class Needles:
 
             rules = RuleMatcher(query.rules)
             self.matchers.append(rules)
+            self.notes += rules.notes
             for number, name in enumerate(rules.names, FIRST_RULE):
                 self._named[number] = name, "rule"
 

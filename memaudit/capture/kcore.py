@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 
 from memaudit.capture.access import open_memory_file
-from memaudit.capture.iomem import ram_entries, whole_pages
+from memaudit.capture.iomem import offline_memory, ram_entries, whole_pages
 from memaudit.capture.machine import ZERO_PAGE, DirectSource, read_fully
 from memaudit.capture.withheld import (
     FREED_UNMAPPED,
+    OFFLINE,
     SECRET,
     WithheldPages,
     freed_pages_are_unmapped,
@@ -59,7 +60,10 @@ class KcoreSource(DirectSource):
         held = [Range(each.paddr, each.paddr + each.filesz) for each in self._segments]
         absent = subtract(self.ram, held)
         gaps = [Gap(each.start, each.end, f"not in {_PATH}") for each in absent]
-        for whole in subtract(self.ram, absent):
+        # Linux 7.2 no longer flags these pages.
+        online = subtract(self.ram, [*absent, *offline_memory()])
+        gaps += [Gap(r.start, r.end, OFFLINE) for r in subtract(self.ram, [*absent, *online])]
+        for whole in online:
             gaps += merge_gaps(
                 gap
                 for gap in self._withheld.among(whole)

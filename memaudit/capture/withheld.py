@@ -13,6 +13,7 @@ from memaudit.ranges import PAGE_SIZE, Gap, Range
 from memaudit.units import MIB
 
 FREED_UNMAPPED = "debug_pagealloc unmaps freed pages"
+OFFLINE = "offline memory"
 POISONED = "poisoned by a hardware error"
 SECRET = "hidden from the kernel by memfd_secret"
 """The flags only suggest this reason: a page that reads as anything but zeros is not hidden."""
@@ -23,7 +24,7 @@ _BATCH = 16 * MIB
 _ANON, _SWAPBACKED, _UNEVICTABLE, _MLOCKED, _MAPPEDTODISK = (1 << n for n in (12, 14, 18, 33, 34))
 _REASONS = {
     1 << 19: POISONED,
-    1 << 20: "offline memory",
+    1 << 20: OFFLINE,
     1 << 23: "given back to the hypervisor (ballooned)",
 }
 

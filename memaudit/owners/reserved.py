@@ -75,11 +75,9 @@ class Reserved:
         self._kernel = kernel
 
     def select(self, pages: Pages) -> Mask:
-        # With a mapping, it is the flag that is damaged.
-        reserved: Mask = pages.reserved & (pages.mapping == 0)
         if pages.described.all():
-            return reserved
-        return reserved | (~pages.described & self._is_not_ram(pages))
+            return pages.reserved
+        return pages.reserved | (~pages.described & self._is_not_ram(pages))
 
     def claims(self, pages: Pages) -> Iterator[Claim]:
         yield Claim.of_pages(_RESERVED, pages.pfn, self._locate)

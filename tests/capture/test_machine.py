@@ -173,3 +173,13 @@ def test_a_kernel_told_to_unmap_freed_pages_is_never_clean(boot):
     result = scan(guest)
     assert result["verdict"] == "inconclusive"
     assert "debug_pagealloc" in result["doubts"][0]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("kernel", ["6.1", "7.2"])
+def test_offline_memory_is_a_gap(boot, kernel):
+    guest = boot(kernel=kernel, memory=1024 * MIB, append="movablecore=384M")
+    assert scan(guest)["verdict"] == "clean"
+    guest.output("echo offline >/sys/devices/system/memory/memory6/state")
+    gaps = scan(guest)["coverage"]["gaps"]
+    assert gaps == [{"start": 768 * MIB, "end": 896 * MIB, "reason": "offline memory"}]
