@@ -68,6 +68,8 @@ def test_lime_and_kcore_agree_with_a_dump_from_outside(guest, memaudit, tmp_path
         [needle] = json.loads(memaudit("scan", "--json", "--no-owners", image).stdout)["needles"]
         return needle
 
+    # The libraries are cached first: here they would take a tenth of the stamps' pages.
+    guest.output("python -c 'import memaudit.capture.lime, memaudit.capture.writer'")
     guest.output("memaudit capture --help; memaudit seed --size 48MiB")
     before = count(guest.dump(tmp_path / "before.elf"))
     assert before["distinct"] > 1_400_000
