@@ -81,12 +81,12 @@ def atomic_file(path: Path, *, replace: bool = True, mode: int = 0o600) -> Itera
 
 
 @contextmanager
-def exclusive(folder: Path, complaint: str) -> Iterator[None]:
-    """Refuses while another process is in such a block. The kernel frees the lock on a kill."""
+def exclusive(folder: Path, complaint: str | None = None) -> Iterator[None]:
+    """One process at a time: another is refused with `complaint`, or else waits its turn."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if complaint else 0))
         except BlockingIOError:
             raise MemauditError(complaint) from None
         yield
