@@ -12,6 +12,7 @@ from memaudit.audits.retention.events import Step
 from memaudit.audits.retention.hardware import describe_boot, describe_hardware
 from memaudit.audits.retention.pages import STAMPS_PER_PAGE, Frames
 from memaudit.capture.access import lockdown, require_root
+from memaudit.capture.boot_options import kernel_command_line
 from memaudit.errors import MemauditError
 from memaudit.files import exclusive
 from memaudit.history.trials import Trial, load_trials
@@ -145,7 +146,7 @@ def rest_of_series(trial: Trial) -> Plan | None:
         trial.off_seconds = None
     reasons = {
         "the machine came back late": overdue,
-        f"{STOP_OPTION} was given": STOP_OPTION in Path("/proc/cmdline").read_text().split(),
+        f"{STOP_OPTION} was given": STOP_OPTION in kernel_command_line().split(),
         "the range is no longer reserved": trial.method == "reserved" and not plan.ranges,
     }
     reason = next((words for words, applies in reasons.items() if applies), None)

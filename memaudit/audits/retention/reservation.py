@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from memaudit.capture.boot_options import kernel_command_line
 from memaudit.capture.devmem import parse_reservations
 from memaudit.capture.iomem import parse_ram, whole_pages
 from memaudit.ranges import Range, subtract, total_size
@@ -17,7 +18,7 @@ _HIGH_RAM = 4 * GIB
 
 
 def requested() -> list[Range]:
-    return parse_reservations(Path("/proc/cmdline").read_text(errors="replace"))
+    return parse_reservations(kernel_command_line())
 
 
 def usable() -> list[Range]:
