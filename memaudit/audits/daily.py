@@ -13,7 +13,7 @@ from memaudit.audits.gentle import rate_limiter
 from memaudit.audits.live import scan_machine
 from memaudit.audits.needles import Query
 from memaudit.audits.settings import Settings
-from memaudit.errors import MemauditError
+from memaudit.errors import MemauditError, explain
 from memaudit.history import store
 from memaudit.history.known import known_in
 from memaudit.history.trim import trim
@@ -47,7 +47,7 @@ class Outcome(msgspec.Struct, kw_only=True):
         try:
             yield
         except (MemauditError, OSError) as error:
-            self.failures.append(f"Could not {action}: {error}")
+            self.failures.append(f"Could not {action}: {explain(error)}")
 
 
 def run_daily(settings: Settings) -> Outcome:
