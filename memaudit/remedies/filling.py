@@ -2,12 +2,11 @@
 
 The kernel keeps a reserve of free pages, so no single fill reaches them all. But it has separate
 free lists for movable and unmovable memory, and empties the list that is asked for before it
-borrows from the other. A fill with pipe buffers, which are unmovable, leaves only movable pages in
+borrows from the other. A fill with page tables, which are unmovable, leaves only movable pages in
 the reserve; a fill with anonymous memory then takes exactly those first. A third, small list
 feeds the kernel's caches, and what stays on it is taken with directory entries.
 """
 
-import fcntl
 import itertools
 import mmap
 import os
@@ -20,17 +19,20 @@ from functools import partial
 from pathlib import Path
 
 from memaudit.buffer import libc
-from memaudit.channels.system import end_with_parent, fork, memory_statistic, uninterrupted
+from memaudit.channels.system import end_with_parent, fork, uninterrupted
 from memaudit.progress import Progress
 from memaudit.ranges import PAGE_SIZE
-from memaudit.remedies.zones import Unreached, read_zones, room
+from memaudit.remedies.unreached import Unreached
+from memaudit.remedies.zones import read_zones, room
 from memaudit.units import KIB, MIB
 
 _LEAST_PASSES, _MOST_PASSES = 2, 12
 _FRUITLESS_PASSES = 3
 _SMALLEST_STEP, _LARGEST_STEP = 256 * KIB, 256 * MIB
-_PIPE_SIZE, _HUGE_PAGE = 1 * MIB, 2 * MIB
-_DENTRIES_PER_STEP, _MOST_DENTRY_STEPS = 500, 100
+_HUGE_PAGE = 2 * MIB
+# The most that a CPU takes at once for one of its own lists.
+_LARGEST_BATCH = 8 * MIB
+_DENTRY_SIZE, _MOST_DENTRIES = 192, 200_000
 # With its file, a dentry takes about this many times its own size.
 _DENTRY_OVERHEAD = 3
 _PR_SET_NAME, _PR_SET_THP_DISABLE = 15, 41
@@ -49,9 +51,13 @@ def overwrite_free_memory(progress: Progress) -> Unreached:
         progress(len(left) * size + max(size - room(), 0), max(len(left) + 1, _LEAST_PASSES) * size)
 
     # A block that a pass only began to use has joined that pass's list: hence each way twice.
-    ways = itertools.cycle((_take_in_pipes, _take_anonymous, _take_anonymous, _take_in_pipes))
+    ways = itertools.cycle(
+        (_take_in_page_tables, _take_anonymous, _take_anonymous, _take_in_page_tables)
+    )
     for take in itertools.islice(ways, _MOST_PASSES):
         remainder = unreached.size if len(left) >= _LEAST_PASSES else 0
+        # On the third list, a CPU's own pages come before the rest.
+        remainder += _LARGEST_BATCH if remainder or not left else 0
         with _memory_filled(take, remainder, report):
             unreached.look()
         left.append(unreached.size)
@@ -99,13 +105,15 @@ def _fill(take: Take, remainder: int, cpu: int, fillers: int, busy: int) -> bool
         most_files = int(Path("/proc/sys/fs/nr_open").read_text())
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     taken: list[Release] = []
-    huge = PAGE_SIZE * max(zone.on_one_cpu for zone in read_zones())
+    zones = [zone for zone in read_zones() if not zone.is_for_devices]
+    huge = PAGE_SIZE * max(zone.on_one_cpu for zone in zones)
+    for_lower_zone = [(remainder * _DENTRY_OVERHEAD + huge) * fillers] if len(zones) > 1 else []
     # Each zone has its own lists, and a lower one is used only once those above it are full.
-    for spared in (remainder * _DENTRY_OVERHEAD + huge * fillers, 0):
+    for spared in (*for_lower_zone, 0):
         with suppress(OSError):
             taken += _take_huge(min(huge, room() // fillers))
         with suppress(OSError):
-            taken += _take_in_dentries(min(remainder, room() // _DENTRY_OVERHEAD))
+            taken += _take_in_dentries(min(remainder, room() // fillers // _DENTRY_OVERHEAD))
         with suppress(OSError, MemoryError):
             while (share := (room() - spared) // fillers) >= _SMALLEST_STEP:
                 if signal.sigpending():
@@ -138,21 +146,15 @@ def _take_huge(size: int) -> Iterator[Release]:
         libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
 
 
-def _take_in_pipes(size: int) -> Iterator[Release]:
-    zeros = memoryview(bytes(_PIPE_SIZE))
-    for left in range(size, 0, -_PIPE_SIZE):
-        reader, writer = os.pipe2(os.O_NONBLOCK)
-        fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
-        os.write(writer, zeros[:left])
-        os.close(writer)
-        yield partial(os.close, reader)
+def _take_in_page_tables(size: int) -> Iterator[Release]:
+    """Reading one byte in every 2 MiB takes a zeroed table each time, and no other page."""
+    span = size // PAGE_SIZE * _HUGE_PAGE
+    memory = mmap.mmap(-1, span, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
+    memory[::_HUGE_PAGE]
+    yield memory.close
 
 
 def _take_in_dentries(size: int) -> Iterator[Release]:
-    """Each descriptor has one. They fill the holes of old slabs before they take new pages."""
-    goal = memory_statistic("SReclaimable") + size + _SMALLEST_STEP
-    for _ in range(_MOST_DENTRY_STEPS if size else 0):
-        if memory_statistic("SReclaimable") >= goal:
-            return
-        for _ in range(_DENTRIES_PER_STEP):
-            yield partial(os.close, os.eventfd(0))
+    """Each descriptor has one."""
+    for _ in range(min(size // _DENTRY_SIZE, _MOST_DENTRIES)):
+        yield partial(os.close, os.eventfd(0))

@@ -1,16 +1,11 @@
-"""The page allocator's zones: how much they can give, and which of their pages are free."""
+"""The page allocator's zones: how much each can give."""
 
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-from pyroaring import BitMap64
-
 from memaudit.ranges import PAGE_SIZE
 
-_BUDDY_FLAG = np.uint64(1 << 10)
-_FRAMES_PER_READ = 1 << 13
 _PAGE_BLOCK = 512
 # For what is allocated while memory is full, and for counters that lag.
 _SLACK = 256
@@ -58,34 +53,3 @@ def read_zones() -> list[Zone]:
 def room() -> int:
     """The bytes that can be taken without putting any pressure on other programs."""
     return PAGE_SIZE * sum(max(zone.free - zone.reserve, 0) for zone in read_zones())
-
-
-class Unreached:
-    """The pages that were free at every look. Any other has had a new owner since."""
-
-    def __init__(self) -> None:
-        self._zones = read_zones()
-        self._frames: BitMap64 | None = None
-
-    @property
-    def size(self) -> int:
-        """Of what programs can get."""
-        return len(self._frames or ()) * PAGE_SIZE - self.kept_for_devices
-
-    @property
-    def kept_for_devices(self) -> int:
-        frames = self._frames or BitMap64()
-        kept = (zone.frames for zone in self._zones if zone.is_for_devices)
-        return PAGE_SIZE * sum(frames.range_cardinality(each.start, each.stop) for each in kept)
-
-    def look(self) -> None:
-        """Call it while memory is full, when few pages are free."""
-        free = BitMap64()
-        with Path("/proc/kpageflags").open("rb", 0) as file:
-            for span in (zone.frames for zone in self._zones):
-                for start in span[::_FRAMES_PER_READ]:
-                    file.seek(8 * start)
-                    words = file.read(8 * min(_FRAMES_PER_READ, span.stop - start))
-                    is_free = np.frombuffer(words, np.uint64) & _BUDDY_FLAG
-                    free.update((np.flatnonzero(is_free) + start).tolist())
-        self._frames = free if self._frames is None else free & self._frames

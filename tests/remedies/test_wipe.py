@@ -16,8 +16,15 @@ print(memory.count(b"kept") == 50 << 20)
 """
 PLAN = 'seed = [{channel = "ram", size = "256MiB"}, {channel = "swap", size = "1MiB"}]'
 WATCH_FILLERS = """
-until pids=$(pgrep -x memaudit-fill) && [ $(echo $pids | wc -w) = 2 ]; do sleep 0.2; done
-for pid in $pids; do cat /proc/$pid/oom_score_adj; done
+until [ $# = 2 ]; do
+    set --
+    for process in /proc/[0-9]*; do
+        read name <$process/comm && [ "$name" = memaudit-fill ] &&
+            read score <$process/oom_score_adj && set -- "$@" $score
+    done 2>/dev/null
+    sleep 0.2
+done
+echo "$@"
 """
 
 
