@@ -2,9 +2,9 @@
 
 import os
 import re
-from pathlib import Path
 
 from memaudit.capture.access import open_memory_file
+from memaudit.capture.boot_options import kernel_command_line
 from memaudit.capture.iomem import ram_entries, whole_pages
 from memaudit.capture.machine import DirectSource, read_fully
 from memaudit.errors import UnavailableError, UnreadableError
@@ -20,7 +20,7 @@ class DevmemSource(DirectSource):
         self._descriptor = open_memory_file(_PATH, "CONFIG_DEVMEM")
         self._system_ram = whole_pages(ram_entries())
         # Other reserved ranges may be devices, which a read can upset.
-        self._reserved = whole_pages(parse_reservations(Path("/proc/cmdline").read_text()))
+        self._reserved = whole_pages(parse_reservations(kernel_command_line()))
         super().__init__("devmem", _PATH, merge([*self._system_ram, *self._reserved]))
         self.resources.callback(os.close, self._descriptor)
         # Not the first page: STRICT_DEVMEM passes off the first megabyte as zeros.

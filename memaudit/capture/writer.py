@@ -14,7 +14,7 @@ from memaudit.buffer import LockedBuffer
 from memaudit.capture.destination import check_destination, check_not_in_ram, check_room
 from memaudit.capture.zstd import Compressor
 from memaudit.errors import MemauditError
-from memaudit.files import atomic_file, write_all
+from memaudit.files import atomic_file, exclusive, write_all
 from memaudit.images import lime
 from memaudit.images.sidecar import Sidecar
 from memaudit.images.source import Source
@@ -41,7 +41,7 @@ def write_image(
         check_not_in_ram(path.parent)
     check_room(path.parent, source.expected_size or 0)
     started_at = datetime.now(UTC)
-    with ExitStack() as stack:
+    with ExitStack() as turn, ExitStack() as stack:
         descriptor = stack.enter_context(atomic_file(path, replace=replace))
         output = stack.enter_context(closing(_Output(descriptor, compress)))
         done = 0
@@ -68,6 +68,8 @@ def write_image(
             gaps=merge_gaps(source.gaps),
         )
         os.fsync(descriptor)
+        # Held until the image has its name, or two captures could mix their files.
+        turn.enter_context(exclusive(path.parent))
         check_destination(path, replace=replace)
         # An older image must never sit beside the new sidecar.
         path.unlink(missing_ok=True)

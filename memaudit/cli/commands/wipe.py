@@ -34,9 +34,10 @@ def command(
     Exit codes:
       0 clean   1 something is left   2 error   3 inconclusive
     """
-    from memaudit import runs
+    from memaudit import runs, state
     from memaudit.audits.needles import Query
     from memaudit.capture.access import require_root
+    from memaudit.files import exclusive
     from memaudit.remedies.proving import wipe_and_scan
 
     check_page(html)
@@ -49,7 +50,8 @@ def command(
     )
     if not yes:
         _ask(swap)
-    result = wipe_and_scan(query, progress_bar, swap=swap)
+    with exclusive(state.private_folder(), "another wipe is running: wait for it to end"):
+        result = wipe_and_scan(query, progress_bar, swap=swap)
     report(result, html, as_json)
     return result.verdict
 
