@@ -38,6 +38,9 @@ def first_places(values: NDArray[Any]) -> NDArray[np.intp]:
 
 def groups(keys: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.intp]]]:
     """Each distinct key, with the ascending positions that hold it."""
+    if len(keys) and (keys == keys[0]).all():
+        yield int(keys[0]), np.arange(len(keys))
+        return
     order = sort_order(keys)
     ordered = keys[order]
     firsts = np.flatnonzero(_leaders(ordered))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from memaudit.arrays import expand_runs
 from memaudit.owners.holdings import Addresses, Holdings
 from memaudit.ranges import Range, merge
 from memaudit.result import (
@@ -18,7 +19,6 @@ from memaudit.result import (
     Owner,
     OwnerTotal,
 )
-from memaudit.scanner.arrays import expand_runs
 from memaudit.scanner.tally import FIRST_SECRET, FORMS, Hits
 from memaudit.sorting import first_places, numbered
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -69,7 +69,7 @@ class Needles:
     def name(self, number: int) -> str:
         if number in self._named:
             return self._named[number][0]
-        return _stamp_needle(Series.from_key(number)).name
+        return _stamp_name(number)
 
     def number(self, name: str) -> int:
         return self._numbers.get(name) or Series(*name.split("/")).key
@@ -140,6 +140,11 @@ def _add_decay(needle: Needle, key: int, tally: Tally) -> None:
         needle.bit_error_rate = 0.0
 
 
+@lru_cache
+def _stamp_name(key: int) -> str:
+    return "/".join(Series.from_key(key))
+
+
 def _stamp_needle(series: Series) -> Needle:
-    name = f"{series.run}/{series.channel}"
+    name = _stamp_name(series.key)
     return Needle(name=name, kind="stamp", run=series.run, channel=series.channel, distinct=0)

@@ -14,6 +14,7 @@ import numpy as np
 import stringzilla
 from numpy.typing import NDArray
 
+from memaudit.arrays import expand_runs
 from memaudit.errors import UnreadableError
 from memaudit.kernel.memory import IMAGE_LIMIT, Memory
 from memaudit.kernel.notes import Note
@@ -24,6 +25,7 @@ _SYMBOL_LIMIT = 2_000_000
 _NAMES_LIMIT = 16 * MIB
 _TEXT_LIMIT = 64 * MIB
 _CANDIDATE_LIMIT = 32
+_CODES_AT_ONCE = 4096
 _TOKENS = 256
 _SEPARATOR, _NOTHING = _TOKENS, _TOKENS + 1
 # Each digit is its own token, so this run is in every token table.
@@ -117,13 +119,13 @@ def decode(memory: Memory, tables: Tables, text_start: int) -> Symbols:
     raise UnreadableError("the symbol table does not match VMCOREINFO")
 
 
-def _read_tokens(memory: Memory, tables: Tables) -> list[str]:
+def _read_tokens(memory: Memory, tables: Tables) -> list[bytes]:
     table = memory.read(tables.token_table, min(tables.token_index - tables.token_table, 1 << 16))
     starts = np.frombuffer(memory.read(tables.token_index, 2 * _TOKENS), "<u2").tolist()
-    return [table[start:].partition(b"\0")[0].decode("latin-1") for start in starts]
+    return [table[start:].partition(b"\0")[0] for start in starts]
 
 
-def _expand(names: bytes, count: int, tokens: list[str]) -> bytes:
+def _expand(names: bytes, count: int, tokens: list[bytes]) -> bytes:
     """Each name is a length of one or two bytes, and that many token numbers."""
     lengths, second_bytes = [], []
     at = 0
@@ -138,15 +140,23 @@ def _expand(names: bytes, count: int, tokens: list[str]) -> bytes:
             at += length + 1
     except IndexError:
         raise UnreadableError("the symbol table is damaged") from None
-    codes = np.frombuffer(names[:at], np.uint8).astype("<u2")
+    codes = np.frombuffer(names[:at], np.uint8).astype(np.uint16)
     codes[lengths] = _SEPARATOR
     codes[second_bytes] = _NOTHING
-    tokens = [*tokens, "\n", ""]
-    if len(codes) * max(map(len, tokens)) > _TEXT_LIMIT:
-        uses = np.bincount(codes, minlength=len(tokens))
-        if uses @ [len(token) for token in tokens] > _TEXT_LIMIT:
+    return _spell(codes, [*tokens, b"\n", b""]) + b"\n"
+
+
+def _spell(codes: NDArray[np.uint16], tokens: list[bytes]) -> bytes:
+    sizes = np.array(list(map(len, tokens)))
+    starts, letters = np.cumsum(sizes) - sizes, np.frombuffer(b"".join(tokens), np.uint8)
+    parts, total = [], 0
+    for first in range(0, len(codes), _CODES_AT_ONCE):
+        part = codes[first : first + _CODES_AT_ONCE].astype(np.intp)
+        counts = sizes[part]
+        if (total := total + int(counts.sum())) > _TEXT_LIMIT:
             raise UnreadableError("the symbol table is damaged")
-    return codes.tobytes().decode("utf-16-le").translate(tokens).encode("latin-1") + b"\n"
+        parts.append(letters[expand_runs(starts[part], counts)].tobytes())
+    return b"".join(parts)
 
 
 def _decodings(memory: Memory, tables: Tables, count: int) -> Iterator[NDArray[np.uint64]]:

@@ -1,7 +1,7 @@
 """The `struct page` array, read and decoded in bulk."""
 
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ class Pages:
         return len(self.pfn)
 
     def __getitem__(self, chosen: Mask | Numbers) -> "Pages":
-        return Pages(*(getattr(self, field.name)[chosen] for field in fields(self)))
+        return Pages(*[column[chosen] for column in vars(self).values()])
 
 
 class PageArray:

@@ -14,6 +14,8 @@ from memaudit.sorting import sort_order
 Extent = tuple[int, int]
 Locator = Callable[[Owner, int], Owner]
 
+_TOO_FEW_TO_JOIN = 16
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -28,8 +30,9 @@ class Claim:
     @classmethod
     def of_pages(cls, owner: Owner, pfns: Numbers, locate: Locator | None = None) -> Self:
         """`pfns` are sorted."""
-        if not len(pfns):
-            return cls(owner, pfns, pfns, locate)
+        if len(pfns) <= _TOO_FEW_TO_JOIN:
+            starts = pfns * PAGE_SIZE
+            return cls(owner, starts, starts + PAGE_SIZE, locate)
         breaks = np.flatnonzero(pfns[1:] - pfns[:-1] != 1)
         firsts, lasts = np.append(pfns[0], pfns[breaks + 1]), np.append(pfns[breaks], pfns[-1])
         return cls(owner, firsts * PAGE_SIZE, (lasts + 1) * PAGE_SIZE, locate)

@@ -3,7 +3,7 @@
 Going from the page to its mappings costs nothing for the processes that hold no hit.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -47,9 +47,12 @@ class Mapping:
 
 
 def sort_by_holders(
-    count: int, holding: Iterable[tuple[Mapping, Numbers]]
+    count: int, holding: Sequence[tuple[Mapping, Numbers]]
 ) -> Iterator[tuple[list[Mapping], Numbers]]:
     """From each mapping's rows, out of `count`, to the rows of each set of mappings."""
+    if all(len(rows) in (0, count) for _, rows in holding):
+        yield [mapping for mapping, rows in holding if len(rows)], np.arange(count)
+        return
     sets = np.zeros(count, np.int64)
     # A set is an earlier set and one more mapping.
     made_from: dict[int, tuple[int, Mapping]] = {}

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 from msgspec.structs import replace
 
+from memaudit.arrays import expand_runs
 from memaudit.kernel.kernel import Kernel
 from memaudit.kernel.pages import CHUNK_PAGES, Mask, Numbers, PageArray, Pages
 from memaudit.owners.claims import Claim, Layer
@@ -176,4 +177,4 @@ def _windows(starts: Numbers, ends: Numbers) -> Iterator[Numbers]:
         last = starts.searchsorted(done)
         firsts = np.maximum(starts[first:last], low)
         sizes = np.minimum(ends[first:last], done) - firsts
-        yield np.repeat(firsts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+        yield expand_runs(firsts, sizes)

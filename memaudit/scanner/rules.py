@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import yara_x
 
+from memaudit.arrays import is_blank
 from memaudit.buffer import LockedBytes, OwnFile
 from memaudit.errors import MemauditError
 from memaudit.files import read_text
-from memaudit.scanner.arrays import is_blank
 from memaudit.scanner.tally import FIRST_RULE, FORMS, Tally, make_hits
 from memaudit.scanner.window import Window
 from memaudit.state import data_folder

@@ -7,15 +7,14 @@ import numpy as np
 import stringzilla
 
 from memaudit import stamp
-from memaudit.scanner.arrays import (
+from memaudit.arrays import (
     Bytes,
     Positions,
-    add_runs,
     expand_runs,
     runs_between,
     words_at_every_byte,
 )
-from memaudit.scanner.tally import FORMS, TRACER, TRACERS_PER_NEEDLE, Tally, make_hits
+from memaudit.scanner.tally import FORMS, TRACER, TRACERS_PER_NEEDLE, Tally, add_runs, make_hits
 from memaudit.scanner.window import Window
 from memaudit.sorting import groups, sort_order
 from memaudit.stamp import Words

@@ -1,5 +1,6 @@
 """What a pass has found so far. Tallies of separate windows add up."""
 
+from array import array
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pyroaring import BitMap64
 
+from memaudit.arrays import Positions, expand_runs
 from memaudit.ranges import Gap
+from memaudit.stamp import Words
 
 # `count` occurrences of `size` bytes each, one after another from `address`.
 HIT = np.dtype(
@@ -47,6 +50,14 @@ def make_hits(
     for name, value in ({"count": 1, "whole": True} | fields | rest).items():
         hits[name] = value
     return hits
+
+
+def add_runs(seen: BitMap64, firsts: Words, counts: Positions) -> None:
+    if len(firsts) * 8 > counts.sum():
+        seen.update(array("Q", expand_runs(firsts.view(np.intp), counts).tobytes()))
+        return
+    for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
+        seen.add_range(first, first + count)
 
 
 class EdgePiece(NamedTuple):

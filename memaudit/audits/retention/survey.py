@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from memaudit.arrays import runs_between
 from memaudit.audits.retention import pages
 from memaudit.audits.retention.masks import SIGMAS, MaskSample
 from memaudit.audits.retention.pages import BITS_PER_PAGE, FATES, Frames
 from memaudit.history.trials import RETAINED, Boot, Fate, MapCell, Mask, Measurement, Stretch
 from memaudit.images.source import Source
 from memaudit.ranges import PAGE_SIZE
-from memaudit.scanner.arrays import runs_between
 from memaudit.scanner.decayed.matcher import DecayedMatcher
 from memaudit.scanner.tally import Tally
 from memaudit.scanner.window import Window

@@ -6,16 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memaudit import stamp
-from memaudit.scanner.arrays import (
+from memaudit.arrays import (
     Bytes,
     Positions,
-    add_runs,
     expand_runs,
     runs_between,
     words_at_every_byte,
 )
 from memaudit.scanner.decayed.probes import GROUP, SPACING, Sightings, sight
-from memaudit.scanner.tally import FORMS, Tally, make_hits
+from memaudit.scanner.tally import FORMS, Tally, add_runs, make_hits
 from memaudit.scanner.window import Window
 from memaudit.sorting import groups
 from memaudit.units import MIB

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memaudit import stamp
-from memaudit.scanner.arrays import Bytes, Positions
+from memaudit.arrays import Bytes, Positions
 from memaudit.stamp import Words
 
 GROUP = 64

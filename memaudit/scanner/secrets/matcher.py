@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from memaudit.arrays import Bytes, Positions, expand_runs, is_blank, words_at_every_byte
 from memaudit.errors import MemauditError
 from memaudit.ranges import PAGE_SIZE
-from memaudit.scanner.arrays import Bytes, Positions, expand_runs, is_blank, words_at_every_byte
 from memaudit.scanner.secrets.forms import FRAGMENT
 from memaudit.scanner.secrets.patterns import GramFilter, GramIndex, Patterns
 from memaudit.scanner.secrets.reading import Secrets

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from memaudit.arrays import Bytes, Positions, expand_runs, words_at_every_byte
 from memaudit.buffer import LockedBuffer
-from memaudit.scanner.arrays import Bytes, Positions, expand_runs, words_at_every_byte
 from memaudit.scanner.secrets.forms import forms
 from memaudit.scanner.secrets.reading import Secret, Secrets
 from memaudit.scanner.tally import FORMS

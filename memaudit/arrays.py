@@ -1,12 +1,7 @@
-"""Array idioms that the matchers share."""
-
-from array import array
+"""Array idioms that NumPy has no name for."""
 
 import numpy as np
 from numpy.typing import NDArray
-from pyroaring import BitMap64
-
-from memaudit.stamp import Words
 
 Bytes = NDArray[np.uint8]
 Positions = NDArray[np.intp]
@@ -33,11 +28,3 @@ def runs_between(breaks: NDArray[np.bool_]) -> tuple[Positions, Positions]:
     """The first index and the length of each run, given where one item does not lead on."""
     edges = np.concatenate(([0], np.flatnonzero(breaks) + 1, [len(breaks) + 1]))
     return edges[:-1], np.diff(edges)
-
-
-def add_runs(seen: BitMap64, firsts: Words, counts: Positions) -> None:
-    if len(firsts) * 8 > counts.sum():
-        seen.update(array("Q", expand_runs(firsts.view(np.intp), counts).tobytes()))
-        return
-    for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
-        seen.add_range(first, first + count)
