@@ -10,6 +10,8 @@ from memaudit.lab.kernels import Kernel
 from memaudit.lab.root import exported_folders
 from memaudit.lab.spec import GuestSpec
 
+# With a thread for each emulated CPU, Linux 6.12 can panic as it boots.
+_ACCEL = {"tcg": "tcg,thread=single", "kvm": "kvm"}
 # Emulation copies a byte at a time for `rep movsb`, which these two features would invite.
 _CPU = {"tcg": "max,la57=off,erms=off,fsrm=off", "kvm": "host"}
 _KERNEL_OPTIONS = (
@@ -26,7 +28,7 @@ def qemu_command(
         require_tool("setpriv", "util-linux"), "--pdeathsig", "KILL",
         require_tool("qemu-system-x86_64", "qemu-system-x86"),
         "-nodefaults", "-no-user-config", "-display", "none", "-nic", "none",
-        "-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off", "-accel", spec.accel,
+        "-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off", "-accel", _ACCEL[spec.accel],
         "-cpu", ",".join(filter(None, [_CPU[spec.accel], spec.cpu_flags])),
         "-smp", str(spec.cpus), "-m", f"{spec.memory}B",
         "-kernel", str(kernel.image), "-initrd", str(initramfs),
