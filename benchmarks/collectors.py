@@ -30,6 +30,7 @@ OURS = {
     "memaudit capture --via lime": f"memaudit capture --via lime {IMAGE}",
 }
 _PLAIN_LIME = f"insmod /lib/modules/*/updates/dkms/lime.ko path={IMAGE} format=lime timeout=0"
+_HOLD_STAMPS = "memaudit seed -c stdout --size 4KiB >/dev/shm/held"
 _AVML_VERSION = "0.21.0"
 
 
@@ -47,10 +48,10 @@ class Trial(NamedTuple):
     """For one run, until its output is on the disk."""
 
 
-def trial(command: str, runs: int = 1) -> Trial:
+def trial(command: str, runs: int = 1, first: str = "true") -> Trial:
     """Nothing of the collector is in the page cache beforehand, beyond what seeding shares."""
     with Guest(SPEC) as guest:
-        guest.output("memaudit seed --size 256MiB")
+        guest.output(f"{first} && memaudit seed --size 256MiB")
         before = _count_image(guest.dump(guest.folder / "dump"))
         began = time.monotonic()
         for _ in range(runs):
@@ -91,13 +92,14 @@ def _row(name: str, result: Trial) -> tuple[object, ...]:
 def main() -> None:
     commands = OURS | {"LiME to a file": _PLAIN_LIME}
     if shutil.which("cargo"):
-        commands[f"AVML {_AVML_VERSION}"] = (
-            f"{in_guest(avml())} acquire --source /proc/kcore {IMAGE}"
-        )
+        acquire = f"{in_guest(avml())} acquire --source /proc/kcore {IMAGE}"
+        commands[f"AVML {_AVML_VERSION}"] = acquire
+        commands["AVML, then its SHA-256"] = f"{acquire} && openssl sha256 {IMAGE}"
     else:
         print("AVML is left out: building it needs cargo.", file=sys.stderr)
     rows = [_row(name, trial(command)) for name, command in commands.items()]
     rows.append(_row("The tenth memaudit scan", trial(SCAN, runs=10)))
+    rows.append(_row("memaudit scan, opening the kernel", trial(SCAN, first=_HOLD_STAMPS)))
     headings = ("Collector", ">Seen", ">Left", ">Repeats seen", ">Repeats left", ">Seconds")
     show(table(headings, rows))
 
