@@ -1,17 +1,21 @@
 """Get secrets from a file, a descriptor or a prompt, straight into a locked buffer."""
 
+import ctypes
+import mmap
 import os
 import re
 import termios
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from io import FileIO
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from memaudit.buffer import LockedBuffer, OwnFile
+from memaudit.buffer import LockedBuffer, OwnFile, address_of, libc
 from memaudit.errors import MemauditError
 from memaudit.files import write_all
+from memaudit.ranges import PAGE_SIZE
 from memaudit.units import KIB, MIB, format_size
 
 SHORTEST = 8
@@ -74,11 +78,13 @@ class Secrets(ExitStack):
         with (Path("/dev/stdin") if path == Path("-") else path).open("rb", 0) as file:
             descriptor = file.fileno()
             size = os.fstat(descriptor).st_size
-            buffer = self.allocate(min(size or TOTAL_LIMIT, TOTAL_LIMIT) + 1)
-            if size and size <= TOTAL_LIMIT:
+            buffer = self.allocate(min(size or TOTAL_LIMIT, TOTAL_LIMIT) + PAGE_SIZE)
+            if not 0 < size <= TOTAL_LIMIT:
+                size = (_prompt if file.isatty() else _read_all)(descriptor, buffer)
+            elif not _read_past_the_cache(descriptor, buffer, size):
                 self.enter_context(OwnFile(descriptor))
-            read = _prompt if file.isatty() else _read_all
-            text = buffer[: read(descriptor, buffer)]
+                size = _read_all(descriptor, buffer)
+            text = buffer[:size]
         try:
             self._add_lines(text)
         except MemauditError as error:
@@ -116,6 +122,19 @@ def _is_text(value: memoryview) -> bool:
         return all(each != "\0" for each in characters(value))
     except UnicodeDecodeError:
         return False
+
+
+def _read_past_the_cache(descriptor: int, buffer: memoryview, size: int) -> bool:
+    """Evicting a cached page does not erase it, so a file that is not cached must stay so."""
+    pages = -(-size // PAGE_SIZE)
+    cached = (ctypes.c_ubyte * pages)()
+    with suppress(OSError), mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY) as memory:
+        libc.mincore(ctypes.c_void_p(address_of(memory)), ctypes.c_size_t(size), cached)
+        if not any(each & 1 for each in cached):
+            direct = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY | os.O_DIRECT)
+            with FileIO(direct) as file:
+                return file.readinto(buffer[: pages * PAGE_SIZE]) == size
+    return False
 
 
 def _read_all(descriptor: int, buffer: memoryview) -> int:
