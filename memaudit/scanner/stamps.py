@@ -24,6 +24,7 @@ from memaudit.units import KIB
 _ANCHOR = stamp.MAGIC[:3]
 # Large enough to pay for NumPy's calls; small enough that its temporaries disturb little.
 _CHUNK = 512 * KIB
+_BLANK = bytes(512 * KIB)
 _SHORTEST_SOLID = 1024
 _FALSE_ANCHORS_TO_SKIP = 16
 _FORMAT = bytes([stamp.FORMAT_BYTE])
@@ -61,6 +62,10 @@ class StampMatcher:
         self._trace = trace
 
     def match(self, window: Window, tally: Tally) -> None:
+        for part in _parts_with_data(window):
+            self._match_part(part, tally)
+
+    def _match_part(self, window: Window, tally: Tally) -> None:
         text = stringzilla.Str(window.data)
         data = np.frombuffer(window.data, np.uint8)
         position = window.start
@@ -134,6 +139,19 @@ class StampMatcher:
                 addresses = make_hits(base, anchors[lowest], key, size, form.number)["address"]
                 columns = [check[lowest], stamp.serials(label[lowest]), addresses]
                 tally.add_tracers(key, np.column_stack(columns).view(TRACER).ravel())
+
+
+def _parts_with_data(window: Window) -> Iterator[Window]:
+    """Much of RAM is zeros, and comparing is faster than searching."""
+    start = window.start
+    for edge in range(window.start, window.stop, len(_BLANK)):
+        end = min(edge + len(_BLANK), window.stop)
+        if _BLANK.startswith(window.data[edge:end]):
+            if start < edge:
+                yield window._replace(start=start, stop=edge)
+            start = end
+    if start < window.stop:
+        yield window._replace(start=start)
 
 
 def _next_anchor(text: stringzilla.Str, position: int, limit: int) -> int:
