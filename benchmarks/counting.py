@@ -38,7 +38,8 @@ def _uncached(image: Path) -> str:
     read = ["dd", f"if={image}", "of=/dev/null", "bs=4M", "status=none"]
     pairs = [(cold(*read), cold(*SCAN, image)) for _ in range(3)]
     disk, ours = map(min, zip(*pairs, strict=True))
-    return f"Uncached, 4 GiB: {ours:.2f} s, {disk / ours:.0%} of the speed of dd ({disk:.2f} s)"
+    size = format_size(image.stat().st_size)
+    return f"Uncached, {size}: {ours:.2f} s, {disk / ours:.0%} of the speed of dd ({disk:.2f} s)"
 
 
 def main() -> None:
@@ -50,4 +51,5 @@ def main() -> None:
         _row("40 GiB, sparse", inputs.sparse(40 * GIB), peers=False),
     ]
     show(table(("Image", ">Seconds", ">GB/s", ">Private", ">YARA-X", ">ripgrep"), rows))
-    print(_uncached(inputs.guest_image()))
+    for image in (inputs.guest_image(), inputs.repeated_as_lime(4)):
+        print(_uncached(image))
