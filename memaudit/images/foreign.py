@@ -8,6 +8,7 @@ import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from volatility3.framework import contexts
@@ -19,9 +20,20 @@ from memaudit.images.extents import TO_THE_END, UNPLACED, ZEROS, Extent
 from memaudit.images.source import Source
 from memaudit.ranges import PAGE_SIZE, Range, subtract
 
+
+class _XenLayer(xen.XenCoreDumpLayer):  # type: ignore[misc]
+    def _extract_result_array(self, varname: str, segment_index: int) -> SimpleNamespace:
+        """As plain numbers: Volatility's own objects take 15 s for each GiB of pages."""
+        header = self._segment_headers[segment_index]
+        table = self.context.layers[self._base_layer].read(header.sh_offset, header.sh_size)
+        words = memoryview(table).cast("Q")
+        entries = words if varname == "xen_pfn" else [SimpleNamespace(pfn=n) for n in words[::2]]
+        return SimpleNamespace(entries=entries)
+
+
 _LAYERS = {
     "vmware": vmware.VmwareLayer,
-    "xen": xen.XenCoreDumpLayer,
+    "xen": _XenLayer,
     "savevm": qemu.QemuSuspendLayer,
     "windows32": crash.WindowsCrashDump32Layer,
     "windows64": crash.WindowsCrashDump64Layer,
@@ -72,7 +84,18 @@ def layout(name: str, metadata: Path | None, contents: Contents, image: Source) 
         each for each in subtract([Range(header, len(buffer))], stored) if each.size >= PAGE_SIZE
     ]
     extents += [Extent(UNPLACED + each.start, each.size, each.start) for each in rest]
-    yield from sorted(extents, key=lambda each: (each.offset, each.address))
+    yield from _joined(sorted(extents, key=lambda each: (each.offset, each.address)))
+
+
+def _joined(extents: list[Extent]) -> list[Extent]:
+    joined = extents[:1]
+    for each in extents[1:]:
+        address, size, offset = joined[-1]
+        if offset != ZEROS and (each.address, each.offset) == (address + size, offset + size):
+            joined[-1] = Extent(address, size + each.size, offset)
+        else:
+            joined.append(each)
+    return joined
 
 
 def _omissions(name: str, layer: Any, buffer: _AsBuffer) -> Iterator[str]:
