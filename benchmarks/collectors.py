@@ -27,6 +27,7 @@ OURS = {
     "memaudit scan (kcore)": SCAN,
     "memaudit scan --via lime": f"{SCAN} --via lime",
     "memaudit capture (kcore)": f"memaudit capture {IMAGE}",
+    "memaudit capture --compress": f"memaudit capture --compress {IMAGE}",
     "memaudit capture --via lime": f"memaudit capture --via lime {IMAGE}",
 }
 _PLAIN_LIME = f"insmod /lib/modules/*/updates/dkms/lime.ko path={IMAGE} format=lime timeout=0"

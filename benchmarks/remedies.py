@@ -15,7 +15,6 @@ from memaudit.remedies.private.preload import scrub_library
 from memaudit.units import MIB
 
 REPEATS = 9
-SESSION_REPEATS = 3
 
 OBJECTS = """
 import json
@@ -75,8 +74,7 @@ def ending_a_session() -> None:
             return ended - began
 
         pairs = [
-            (seconds_to_end(""), seconds_to_end("memaudit private --"))
-            for _ in range(SESSION_REPEATS)
+            (seconds_to_end(""), seconds_to_end("memaudit private --")) for _ in range(REPEATS)
         ]
     plain, private = map(median, zip(*pairs, strict=True))
     print(f"Ending 2 GiB: {plain:.2f} s plain, {private:.2f} s private, {private / plain:.2f}x")

@@ -134,6 +134,8 @@ def _work(plan: Plan, bar: Bar, line: Connection) -> None:
         doubts = _erase(plan, cgroup, opened, bar, kernel_erases) if began else []
     finally:
         cgroup.remove()
+    # All is erased, so the user need not wait for this process's own exit.
+    os.nice(19)
     _send(line, Erased(doubts))
 
 
