@@ -49,7 +49,7 @@ def find_owners(reading: Reading, query: Query) -> OwnerFinder:
 
 
 def _all_in_freed_pages(reading: Reading) -> bool:
-    """Known without opening the kernel, which would overwrite some 60 MiB of the evidence.
+    """Known without opening the kernel, which would overwrite some 45 MiB of the evidence.
 
     A page with no mark is on a CPU's free list, or is a pipe's or a driver's. `ram` stamps pass
     through neither, and a kernel that zeroes what it hands out leaves none in a page it reused.

@@ -10,8 +10,8 @@ def test_audio_passes_through_pipewire_and_goes_with_it(machine_with):
     # WirePlumber exits if it cannot watch these.
     machine.output("mkdir -p /run/systemd/seats /run/systemd/sessions /run/systemd/users")
     with machine.server(SERVERS, "pactl list short sinks | grep -q auto_null"):
-        run = machine.seed("-c pulse --crash")
-        assert set(machine.copies(run)) == {"pulse"}
+        with machine.holding("-c pulse --crash") as run:
+            assert set(machine.copies(run)) == {"pulse"}
         assert "memaudit" not in machine.output("pactl list short sinks")
     machine.wait_until("! grep -qE 'pipewire|wireplumber' /proc/[0-9]*/comm")
     assert machine.copies(run) == {}
