@@ -1,9 +1,11 @@
 import base64
+import binascii
 import os
 import random
 import string
 import subprocess
 import sys
+from functools import partial
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -33,6 +35,10 @@ def scan(tmp_path):
     return run
 
 
+def recoded(encoding, text):
+    return text.decode().encode(encoding)
+
+
 def counts(result):
     return [(needle.copies, needle.fragments) for needle in result.needles]
 
@@ -53,6 +59,17 @@ def test_each_form_counts_once_at_every_alignment(scan, form, data):
     result = scan(b"".join((bytes(8 + shift) + data).ljust(512, b"\0") for shift in range(8)))
     assert counts(result) == [(8, 0)]
     assert {finding.form for finding in result.findings} == {form}
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [bytes, binascii.hexlify, *(partial(recoded, name) for name in ("utf-16le", "utf-32be"))],
+)
+def test_any_twelve_bytes_are_a_fragment_in_each_form_and_at_every_alignment(scan, encode):
+    secret = string.ascii_letters[:40].encode()
+    pieces = [encode(secret[start : start + 12]) for start in range(len(secret) - 11)]
+    cells = [(b"#" * shift + piece).ljust(64, b"#") for piece in pieces for shift in range(1, 9)]
+    assert counts(scan(b"".join(cells), secret)) == [(0, len(cells))]
 
 
 def test_ascii_in_utf16_is_not_also_the_other_byte_order(scan):

@@ -122,3 +122,12 @@ def test_the_same_stamps_are_traced_wherever_they_move(scan):
     assert len(before.tracers) == 256
     assert {each.serial for each in before.tracers} == {each.serial for each in after.tracers}
     assert all(each.address == 32 * each.serial for each in before.tracers)
+
+
+@pytest.mark.parametrize("shift", [-32, -31, -3, -2, -1, 0])
+def test_a_lone_stamp_between_blank_stretches_and_after_chance_anchors(scan, shift):
+    memory = bytearray(4 * MIB)
+    memory[MIB + shift : MIB + shift + 32] = builders.stamps(1)
+    chance = b"\x9a\x9a\x9a......" * (48 + shift)
+    memory[3 * MIB - len(chance) : 3 * MIB + 32] = chance + builders.stamps(1)
+    assert [each.address for each in scan(bytes(memory)).findings] == [MIB + shift, 3 * MIB]
