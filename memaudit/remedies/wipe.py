@@ -32,9 +32,11 @@ def drop_caches() -> None:
 def wipe(bar: Bar, *, swap: bool = False) -> Wiped:
     # Imported here for the sake of private sessions, which mostly need no NumPy.
     from memaudit.remedies.filling import overwrite_free_memory
+    from memaudit.remedies.slab_holes import overwrite_slab_holes
     from memaudit.remedies.swap_wiping import overwrite_swap
 
     drop_caches()
+    overwrite_slab_holes()
     if swap:
         with bar("Wiping swap") as progress:
             overwrite_swap(progress)

@@ -26,6 +26,9 @@ CHECKSUM_BITS_PER_PAGE = BITS_PER_PAGE // 2
 
 # Ten standard deviations below what any other content gives.
 _RECOGNISABLE = 0.46 * CHECKSUM_BITS_PER_PAGE
+# Any content passes for a decayed stamp about once in 500 MiB. Three in a page, or one with so few
+# flipped bits, take over a million GiB.
+_TOO_MANY_FOR_CHANCE, _UNMISTAKABLE = 3, 20
 _RANDOM_SLACK = 0.08
 _STRAY_BITS = 6
 # The kernel's page_poison, which is not the firmware's doing.
@@ -83,10 +86,12 @@ def compare(found: Words, series: Series, frames: Frames) -> Pages:
         fates[~resembles] = _other_content(found[:, ~resembles])
         fates[patched] = FATES.index("overwritten")
     fell = _ones(wrong & written)
+    recovered = recognisable(checksum_flips.ravel()).reshape(len(frames), -1).sum(1)
+    recovered[(recovered < _TOO_MANY_FOR_CHANCE) & (checksum_flips.min(1) > _UNMISTAKABLE)] = 0
     return Pages(
         fates=fates,
         intact=intact,
-        recovered=recognisable(checksum_flips.ravel()).reshape(len(frames), -1).sum(1),
+        recovered=recovered,
         ones_written=_ones(written),
         fell=fell,
         rose=stamp_flips.sum(1, np.int64) - fell,
