@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from memaudit.audits.needles import Query
+from memaudit.audits.targets import scan_image
 from memaudit.remedies.zones import parse_zones
 from memaudit.units import MIB
 from tests.remedies.outside import left, seed
@@ -75,6 +77,16 @@ def test_two_zones_and_huge_pages_on_a_new_kernel(boot):
     guest = boot(kernel="6.12", memory=3072 * MIB, cpus=2)
     run = seed(guest, "--size 2GiB")
     assert "keeps for devices" in guest.output("memaudit wipe --yes", timeout=800)
+    assert left(guest, run) == {}
+
+
+@pytest.mark.extended
+def test_holes_in_slabs_go_too(boot):
+    guest = boot(memory=288 * MIB)
+    run = seed(guest, "-c unix -c tty")
+    owners = scan_image(Query(runs=[run]), guest.dump(guest.folder / "dump")).owners
+    assert ("slab", False) in {(each.kind, each.allocated) for each in owners}
+    guest.output("memaudit wipe --yes", timeout=600)
     assert left(guest, run) == {}
 
 
