@@ -408,6 +408,9 @@ static void kernel_memory(char *stack)
 			TRUTH("vmalloc", "\"detail\": \"%s\"", caller);
 	MUST(setdomainname(mark(staging, "kernel-image"), MARKER));
 	explicit_bzero(staging, MARKER);
+	/* That call leaves a copy on the kernel's stack, which its twin overwrites. */
+	for (int each = 0; each < 256; each++)
+		MUST(sethostname(staging, MARKER));
 }
 
 /* Fill a pipe's pages with markers and free them, then make the kernel build slabs of them. */
