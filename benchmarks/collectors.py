@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from memaudit.capture.tools import run_tool
 from memaudit.lab.cache import cached
 from memaudit.lab.guest import Guest
 from memaudit.lab.root import in_guest
 from memaudit.lab.spec import GuestSpec
+from memaudit.linux.tools import run_tool
 from memaudit.render.terminal import percent, show, table
 from memaudit.units import GIB
 

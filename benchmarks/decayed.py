@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.measuring import MEMAUDIT, Run, best, measure, peak_private
-from memaudit.capture.tools import require_tool
+from memaudit.linux.tools import require_tool
 from memaudit.units import GIB, MIB
 from tests.retention.decay import error_rate, fade
 

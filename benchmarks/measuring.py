@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from memaudit.audits.verify.family import descendants
+from memaudit.linux.processes import descendants
 from memaudit.units import KIB
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from benchmarks.measuring import MEMAUDIT, SCRIPTS, Run, measure, peak_private
 from memaudit import stamp
-from memaudit.capture.tools import run_tool
 from memaudit.lab.cache import cached, fingerprint
 from memaudit.lab.guest import Guest
 from memaudit.lab.spec import GuestSpec
+from memaudit.linux.tools import run_tool
 from memaudit.render.terminal import percent, show, table
 from memaudit.units import GIB, KIB, MIB, format_size
 

@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from typing import Self
 from weakref import WeakSet
 
+from memaudit.linux.c import address_of, libc, lock, memory_at
 from memaudit.ranges import Range
-
-libc = ctypes.CDLL(None, use_errno=True)
 
 _buffers: WeakSet["_OwnMemory"] = WeakSet()
 
@@ -21,20 +20,14 @@ def locked_ranges() -> list[Range]:
 
 
 class _OwnMemory:
-    """Locking is refused past RLIMIT_MEMLOCK; `locked` tells."""
-
     def __init__(self, address: int, size: int) -> None:
         self.address = address
         self.pages = Range(address, address + size).outer_pages()
-        self.locked = libc.mlock(ctypes.c_void_p(address), ctypes.c_size_t(size)) == 0
+        lock(address, size)
         _buffers.add(self)
 
     def __enter__(self) -> Self:
         return self
-
-
-def address_of(memory: mmap.mmap | memoryview) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
 
 
 class LockedBuffer(_OwnMemory):
@@ -61,7 +54,7 @@ class LockedBytes(_OwnMemory):
     def __init__(self, size: int) -> None:
         self._bytes = bytes(size)
         address = ctypes.cast(self._bytes, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
-        self._view = memoryview((ctypes.c_char * size).from_address(address)).cast("B")
+        self._view = memory_at(address, size)
         super().__init__(address, size)
 
     @contextmanager

@@ -12,8 +12,8 @@ from typing import TypeVar
 
 import msgspec
 
-from memaudit.buffer import libc
 from memaudit.errors import MemauditError
+from memaudit.linux.c import libc
 from memaudit.units import MIB, format_size
 
 T = TypeVar("T")
@@ -97,6 +97,14 @@ def exclusive(folder: Path, complaint: str | None = None) -> Iterator[None]:
 def _discard(name: str, folder: int) -> None:
     with suppress(FileNotFoundError):
         os.unlink(name, dir_fd=folder)
+
+
+def bypass_cache(descriptor: int) -> bool:
+    """Whether the file system allows it. Reads and writes must then be aligned."""
+    with suppress(OSError):
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+        return True
+    return False
 
 
 def write_all(descriptor: int, data: bytes | memoryview) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 PAGE_SIZE = 4096
+ZERO_PAGE = bytes(PAGE_SIZE)
 
 
 class Range(msgspec.Struct, frozen=True, order=True):
@@ -55,6 +56,11 @@ def subtract(ranges: Iterable[Range], holes: Iterable[Range]) -> list[Range]:
             index += 1
         left.append(Range(start, whole.end))
     return [each for each in left if each.size > 0]
+
+
+def intersect(ranges: Iterable[Range], others: Iterable[Range]) -> list[Range]:
+    ranges = list(ranges)
+    return subtract(ranges, subtract(ranges, others))
 
 
 def merge_gaps(gaps: Iterable[Gap]) -> list[Gap]:

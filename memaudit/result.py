@@ -1,6 +1,7 @@
 """The one document that every output renders. It holds no secret and no stamp."""
 
 import socket
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -102,8 +103,12 @@ class Needle(msgspec.Struct, kw_only=True):
     tracers: list[Tracer] = []
 
     @property
+    def traces(self) -> int:
+        return max(self.copies + self.fragments, self.recovered or 0)
+
+    @property
     def found(self) -> bool:
-        return bool(self.copies or self.fragments or self.recovered)
+        return self.traces > 0
 
 
 class OwnerTotal(msgspec.Struct, kw_only=True):
@@ -195,3 +200,7 @@ class Result(msgspec.Struct, kw_only=True):
     memory_map: MemoryMap | None = None
     truncated: bool = False
     findings: list[Finding] = []
+
+    def add_doubts(self, doubts: Iterable[str]) -> None:
+        self.doubts += doubts
+        self.verdict = decide(self.verdict == "found", self.doubts)

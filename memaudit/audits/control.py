@@ -1,6 +1,5 @@
 """Control markers: stamps planted where a scan must find them, to prove that it can see."""
 
-import ctypes
 import mmap
 import os
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 
 from memaudit import stamp
 from memaudit.audits.reading import Reading
-from memaudit.buffer import address_of, libc
+from memaudit.linux.c import address_of, lock
 from memaudit.ranges import PAGE_SIZE
 
 # Several pages, since the kernel may move one past the scan.
@@ -23,7 +22,7 @@ class Control:
     def planted_here(self) -> Iterator[None]:
         """In plain memory, since live scans leave our locked buffers out."""
         with mmap.mmap(-1, _SIZE, flags=mmap.MAP_PRIVATE) as memory:
-            libc.mlock(ctypes.c_void_p(address_of(memory)), _SIZE)
+            lock(address_of(memory), _SIZE)
             stamp.fill(memoryview(memory), self.series)
             try:
                 yield

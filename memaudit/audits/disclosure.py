@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from memaudit.errors import UnreadableError
 from memaudit.images.source import Source
-from memaudit.ranges import Range, subtract
+from memaudit.ranges import Range, intersect
 from memaudit.result import Finding, Result
 from memaudit.scanner.tally import Tally
 from memaudit.scanner.window import Matcher, Window
@@ -24,7 +24,7 @@ def reveal(findings: Iterable[Finding], source: Source) -> None:
         start = max(finding.address - _CONTEXT, 0) // _ROW * _ROW
         wanted = Range(start, finding.address + min(finding.size, _LONGEST_VIEW) + _CONTEXT)
         rows = []
-        for held in subtract([wanted], subtract([wanted], source.ranges)):
+        for held in intersect([wanted], source.ranges):
             with suppress(UnreadableError):
                 rows += [
                     _hex_row(row, source.read(row.start, row.size)) for row in held.pieces(_ROW)

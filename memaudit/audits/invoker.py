@@ -2,11 +2,12 @@
 
 import os
 import pwd
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from memaudit.linux.processes import process_status
 
 
 class Invoker(NamedTuple):
@@ -54,9 +55,3 @@ def _ancestors() -> Iterator[tuple[Path, dict[str, str]]]:
             status = process_status(pid)
             yield folder, status
             pid = int(status["PPid"])
-
-
-def process_status(pid: int) -> dict[str, str]:
-    """The first word of each line of /proc/PID/status."""
-    text = Path(f"/proc/{pid}/status").read_text(errors="replace")
-    return dict(re.findall(r"^(\w+):\t(\S*)", text, re.MULTILINE))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Literal
 
 import numpy as np
 
@@ -41,8 +42,8 @@ def _rests(
     pattern = patterns.items[piece.pattern]
     size = pattern.size - piece.size
     page = piece.address - piece.address % PAGE_SIZE
-    step = -1 if piece.offset else 1
-    for neighbour in finder.neighbours(page, -1 if piece.offset else 1):
+    step: Literal[-1, 1] = -1 if piece.offset else 1
+    for neighbour in finder.neighbours(page, step):
         address = neighbour + PAGE_SIZE - size if piece.offset else neighbour
         wanted = patterns.buffer[pattern.start + (0 if piece.offset else piece.size) :][:size]
         if (

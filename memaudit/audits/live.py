@@ -1,7 +1,6 @@
 """Scan this machine: its RAM and its swap, with a control marker to prove that the scan sees."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 from memaudit.audits.attribution import overlapping
@@ -9,18 +8,17 @@ from memaudit.audits.control import Control
 from memaudit.audits.needles import Query
 from memaudit.audits.reading import Reading
 from memaudit.audits.scan import Audit
-from memaudit.buffer import libc
 from memaudit.capture.collectors import open_collector
-from memaudit.capture.mappings import parse_smaps
-from memaudit.capture.pagemap import FRAME_MASK, PRESENT, read_words
-from memaudit.capture.swap import active_swap, open_swap, zswap_holds_pages
+from memaudit.capture.swap import open_swap
 from memaudit.images.source import Source
+from memaudit.linux.mappings import parse_smaps
+from memaudit.linux.pagemap import physical_pages, read_words
+from memaudit.linux.swaps import active_swap, zswap_holds_pages
+from memaudit.linux.this_process import huge_pages
 from memaudit.progress import Progress, silent
 from memaudit.ranges import PAGE_SIZE, Range
 from memaudit.result import Result
 from memaudit.scanner.tally import FIRST_RULE
-
-_PR_SET_THP_DISABLE, _PR_GET_THP_DISABLE = 41, 42
 
 
 class LiveAudit(ExitStack):
@@ -66,22 +64,12 @@ class LiveAudit(ExitStack):
 def scan_machine(
     query: Query, via: str | None = None, *, swap: bool = True, progress: Progress = silent
 ) -> Result:
-    with _small_pages(), LiveAudit(query, via, swap=swap) as live:
+    # A huge page wipes 2 MiB of freed memory at a touch.
+    with huge_pages(allowed=False), LiveAudit(query, via, swap=swap) as live:
         conclusion = live.audit.begin()
         for reading in live.read(progress):
             conclusion.add(reading)
         return conclusion.result()
-
-
-@contextmanager
-def _small_pages() -> Iterator[None]:
-    """A huge page wipes 2 MiB of freed memory at a touch. Children would inherit this setting."""
-    before = libc.prctl(_PR_GET_THP_DISABLE, 0, 0, 0, 0)
-    libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
-    try:
-        yield
-    finally:
-        libc.prctl(_PR_SET_THP_DISABLE, before & 1, before & ~1, 0, 0)
 
 
 def _after(before: int, total: int, progress: Progress) -> Progress:
@@ -97,5 +85,4 @@ def _own_heap() -> list[Range]:
             for each in mappings
             if each.touched and not each.inode and each.permissions.startswith("rw")
         )
-    frames = (word & FRAME_MASK for word in memoryview(words).cast("Q") if word & PRESENT)
-    return [Range(frame * PAGE_SIZE, (frame + 1) * PAGE_SIZE) for frame in frames]
+    return [Range(page, page + PAGE_SIZE) for page in physical_pages(words)]

@@ -56,7 +56,7 @@ def _all_in_freed_pages(reading: Reading) -> bool:
     """
     if not reading.page_states or reading.page_states.any_hit_in_use:
         return False
-    from memaudit.remedies.zeroing import current_zeroing
+    from memaudit.linux.zeroing import current_zeroing
 
     channels = {Series.from_key(key).channel for key in reading.tally.serials}
     only_ram = channels <= {"ram", CONTROL}

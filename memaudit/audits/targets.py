@@ -58,7 +58,7 @@ def scan_collected(
 
 
 def _read_iomem(path: Path) -> list[Range]:
-    from memaudit.capture.iomem import parse_ram
+    from memaudit.linux.iomem import parse_ram
 
     text = "\n".join(line.rstrip() for line in read_text(path).splitlines())
     if ram := merge(each for each in parse_ram(text) if each.size > 1):

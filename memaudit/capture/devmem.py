@@ -3,11 +3,11 @@
 import os
 import re
 
-from memaudit.capture.access import open_memory_file
-from memaudit.capture.boot_options import kernel_command_line
-from memaudit.capture.iomem import ram_entries, whole_pages
 from memaudit.capture.machine import DirectSource, read_fully
 from memaudit.errors import UnavailableError, UnreadableError
+from memaudit.linux.access import open_memory_file
+from memaudit.linux.boot_options import kernel_command_line
+from memaudit.linux.iomem import ram_entries, whole_pages
 from memaudit.ranges import PAGE_SIZE, Gap, Range, merge
 
 _PATH = "/dev/mem"

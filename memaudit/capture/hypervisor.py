@@ -17,11 +17,11 @@ from pathlib import Path
 from memaudit.capture.libvirt_monitor import LibvirtMonitor
 from memaudit.capture.monitor import Monitor
 from memaudit.capture.streams import receive
-from memaudit.capture.tools import require_tool, run_tool
 from memaudit.errors import MemauditError, UnavailableError, UnreadableError
 from memaudit.images import elf
 from memaudit.images.contents import Stream
 from memaudit.images.source import Source
+from memaudit.linux.tools import require_tool, run_tool
 from memaudit.ranges import PAGE_SIZE, Gap, Range, merge, subtract
 from memaudit.result import Origin
 from memaudit.text import decode_name

@@ -6,9 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 
-from memaudit.capture.access import open_memory_file
-from memaudit.capture.iomem import offline_memory, ram_entries, whole_pages
-from memaudit.capture.machine import ZERO_PAGE, DirectSource, read_fully
+from memaudit.capture.machine import DirectSource, read_fully
 from memaudit.capture.withheld import (
     FREED_UNMAPPED,
     OFFLINE,
@@ -19,7 +17,9 @@ from memaudit.capture.withheld import (
 from memaudit.errors import UnavailableError, UnreadableError
 from memaudit.images import elf
 from memaudit.images.contents import Stream
-from memaudit.ranges import PAGE_SIZE, Gap, Range, merge_gaps, subtract
+from memaudit.linux.access import open_memory_file
+from memaudit.linux.iomem import offline_memory, ram_entries, whole_pages
+from memaudit.ranges import PAGE_SIZE, ZERO_PAGE, Gap, Range, merge_gaps, subtract
 
 _PATH = "/proc/kcore"
 _NO_ADDRESS = (1 << 64) - 1

@@ -7,8 +7,8 @@ import ctypes
 from contextlib import ExitStack
 from ctypes import c_char_p, c_void_p
 
-from memaudit.buffer import libc
 from memaudit.errors import UnreadableError
+from memaudit.linux.c import libc
 
 _HUMAN_MONITOR = 1
 _IGNORE_ERRORS = ctypes.CFUNCTYPE(None, c_void_p, c_void_p)(lambda *_: None)

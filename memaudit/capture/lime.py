@@ -7,12 +7,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from memaudit.capture.iomem import ram_entries, whole_pages
 from memaudit.capture.kcore import KcoreSource
 from memaudit.capture.lime_module import lime_module
 from memaudit.capture.machine import MachineSource
 from memaudit.capture.streams import receive
-from memaudit.capture.tools import require_tool
 from memaudit.capture.withheld import (
     FREED_UNMAPPED,
     POISONED,
@@ -24,6 +22,9 @@ from memaudit.capture.withheld import (
 from memaudit.errors import UnavailableError, UnreadableError
 from memaudit.images import lime
 from memaudit.images.contents import Stream
+from memaudit.linux.iomem import ram_entries, whole_pages
+from memaudit.linux.this_process import on_one_cpu
+from memaudit.linux.tools import require_tool
 from memaudit.ranges import PAGE_SIZE, Range, merge
 
 # A shell in its own session outlives us, so the module is unloaded even if we are killed.
@@ -54,7 +55,8 @@ class LimeSource(MachineSource):
         self.ranges = merge(map(pages_sent, self._entries))
         # Closing the source must unload the module even if the pass was abandoned.
         with self.resources.enter_context(ExitStack()) as running:
-            running.enter_context(_one_cpu())
+            # Free pages are kept per CPU. On one, the pipe reuses the same few instead of roaming.
+            running.enter_context(on_one_cpu())
             stream = running.enter_context(_dumping(self._module))
             try:
                 yield from self._parse(stream, buffer)
@@ -88,17 +90,6 @@ def pages_sent(entry: Range) -> Range:
     """LiME sends whole pages from the one that an entry starts in, and zeros for the remainder."""
     start = entry.start - entry.start % PAGE_SIZE
     return Range(start, start + entry.size - entry.size % PAGE_SIZE)
-
-
-@contextmanager
-def _one_cpu() -> Iterator[None]:
-    """Free pages are kept per CPU. On one, the pipe reuses the same few instead of roaming."""
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(allowed)})
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
 
 
 @contextmanager

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from memaudit import state
-from memaudit.capture.access import lockdown, require_root
-from memaudit.capture.tools import require_tool, run_tool
 from memaudit.errors import MemauditError, UnavailableError
+from memaudit.linux.access import lockdown, require_root
+from memaudit.linux.tools import require_tool, run_tool
 
 _SIGNATURE_END = b"~Module signature appended~\n"
 

@@ -10,15 +10,13 @@ from datetime import UTC, datetime
 
 from memaudit import state
 from memaudit.buffer import locked_ranges
-from memaudit.capture.access import own_status
-from memaudit.capture.pagemap import FRAME_MASK, PRESENT, read_words
 from memaudit.errors import UnreadableError
 from memaudit.images.source import SeekableSource, Source
-from memaudit.ranges import PAGE_SIZE, Gap, Range, merge, merge_gaps, subtract
+from memaudit.linux.pagemap import physical_pages, read_words
+from memaudit.linux.processes import process_status
+from memaudit.ranges import PAGE_SIZE, ZERO_PAGE, Gap, Range, merge, merge_gaps, subtract
 from memaudit.result import Origin
 from memaudit.units import KIB
-
-ZERO_PAGE = bytes(PAGE_SIZE)
 
 
 def local_origin(name: str, collector: str) -> Origin:
@@ -73,7 +71,7 @@ class MachineSource(Source):
         missing = subtract(self.ram, [*delivered, *self.gaps])
         self.gaps = merge_gaps([*self.gaps, *(Gap(r.start, r.end, reason) for r in missing)])
         self.ranges = delivered
-        self.origin.footprint_bytes = int(own_status("VmHWM")) * KIB
+        self.origin.footprint_bytes = int(process_status()["VmHWM"]) * KIB
 
 
 class _OwnPages:
@@ -101,9 +99,7 @@ class _OwnPages:
         # Compaction moves even locked pages, and their old places then belong to others.
         words = b"".join([read_words(self._pagemap, area) for area in self._areas])
         if words != self._words:
-            self._words = words
-            present = (word for word in memoryview(words).cast("Q") if word & PRESENT)
-            self._addresses = sorted((word & FRAME_MASK) * PAGE_SIZE for word in present)
+            self._words, self._addresses = words, sorted(physical_pages(words))
 
 
 class DirectSource(MachineSource, SeekableSource):

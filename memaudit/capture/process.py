@@ -7,12 +7,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from memaudit.capture.machine import local_origin, read_fully
-from memaudit.capture.mappings import Mapping, parse_smaps
-from memaudit.capture.pagemap import touched_pages
 from memaudit.errors import MemauditError, UnreadableError
 from memaudit.images.source import SeekableSource
+from memaudit.linux.mappings import Mapping, parse_smaps
+from memaudit.linux.pagemap import touched_pages
+from memaudit.linux.processes import name_of
 from memaudit.ranges import PAGE_SIZE, Gap, Range, merge, merge_gaps, subtract
-from memaudit.text import decode_name
 
 
 @contextmanager
@@ -56,7 +56,7 @@ class ProcessSource(SeekableSource):
             self.resources.push(resources.pop_all())
 
     def _open(self, pid: int) -> None:
-        self.process_name = decode_name((self._folder / "comm").read_bytes().removesuffix(b"\n"))
+        self.process_name = name_of(pid)
         name = f"{self.process_name} (pid {pid})"
         super().__init__(local_origin(name, "process"), f"the memory of {name}")
         self.address_space, self.pid, self.live = "virtual", pid, True

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from memaudit.capture.machine import read_fully
-from memaudit.capture.pagemap import FILE_OR_SHARED, read_words, touched_pages
 from memaudit.capture.process import ProcessFiles
 from memaudit.images.source import SeekableSource
+from memaudit.linux.pagemap import FILE_OR_SHARED, read_words, touched_pages
 from memaudit.ranges import PAGE_SIZE, Range, merge
 from memaudit.result import Origin, process_owner
 

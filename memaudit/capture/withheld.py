@@ -6,9 +6,10 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from memaudit.capture.access import open_memory_file
-from memaudit.capture.boot_options import boot_switch, kernel_command_line
-from memaudit.capture.pagemap import read_words
+from memaudit.linux import page_flags as kpf
+from memaudit.linux.access import open_memory_file
+from memaudit.linux.boot_options import boot_switch, kernel_command_line
+from memaudit.linux.pagemap import read_words
 from memaudit.ranges import PAGE_SIZE, Gap, Range
 from memaudit.units import MIB
 
@@ -20,18 +21,16 @@ SECRET = "hidden from the kernel by memfd_secret"
 
 _SECRET_FILE = "/secretmem (deleted)"
 _BATCH = 16 * MIB
-# From linux/kernel-page-flags.h.
-_ANON, _SWAPBACKED, _UNEVICTABLE, _MLOCKED, _MAPPEDTODISK = (1 << n for n in (12, 14, 18, 33, 34))
 _REASONS = {
-    1 << 19: POISONED,
-    1 << 20: OFFLINE,
-    1 << 23: "given back to the hypervisor (ballooned)",
+    kpf.HWPOISON: POISONED,
+    kpf.NOPAGE: OFFLINE,
+    kpf.OFFLINE: "given back to the hypervisor (ballooned)",
 }
 
 
 class WithheldPages:
     def __init__(self) -> None:
-        self._flags = open_memory_file("/proc/kpageflags", "CONFIG_PROC_PAGE_MONITOR")
+        self._flags = open_memory_file(str(kpf.TABLE), "CONFIG_PROC_PAGE_MONITOR")
 
     def among(self, pages: Range) -> Iterator[Gap]:
         """A gap for each page."""
@@ -70,8 +69,8 @@ def _suspicion(flags: int) -> str | None:
     for bit, reason in _REASONS.items():
         if flags & bit:
             return reason
-    pinned = flags & (_UNEVICTABLE | _MLOCKED)
-    return SECRET if pinned and not flags & (_ANON | _SWAPBACKED | _MAPPEDTODISK) else None
+    pinned = flags & (kpf.UNEVICTABLE | kpf.MLOCKED)
+    return SECRET if pinned and not flags & (kpf.ANON | kpf.SWAPBACKED | kpf.MAPPEDTODISK) else None
 
 
 def _secret_memory_may_exist() -> bool:

@@ -1,12 +1,11 @@
 """Writing a source to a LiME image without leaving copies of it in memory."""
 
-import fcntl
 import hashlib
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from memaudit.buffer import LockedBuffer
 from memaudit.capture.destination import check_destination, check_not_in_ram, check_room
 from memaudit.capture.zstd import Compressor
 from memaudit.errors import MemauditError
-from memaudit.files import atomic_file, exclusive, write_all
+from memaudit.files import atomic_file, bypass_cache, exclusive, write_all
 from memaudit.images import lime
 from memaudit.images.sidecar import Sidecar
 from memaudit.images.source import Source
@@ -114,7 +113,7 @@ class _Output:
         self._hash = hashlib.sha256()
         self._hasher = ThreadPoolExecutor(1)
         self._hashing: Future[None] = self._hasher.submit(self._hash.update, b"")
-        self._direct = _bypass_cache(descriptor)
+        self._direct = bypass_cache(descriptor)
 
     def write(self, data: memoryview) -> None:
         """Hashing carries on while the disk is written and the next block is read."""
@@ -155,10 +154,3 @@ class _Output:
     def _evict(self) -> None:
         os.fdatasync(self._descriptor)
         os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def _bypass_cache(descriptor: int) -> bool:
-    with suppress(OSError):
-        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
-        return True
-    return False

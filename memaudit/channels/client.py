@@ -9,15 +9,14 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Literal, NoReturn, Self
 
 import msgspec
 
 from memaudit.channels.catalogue import load_channel
 from memaudit.channels.job import Job
-from memaudit.channels.system import end_with_parent, fork
 from memaudit.errors import MemauditError, UnavailableError, explain
+from memaudit.linux.this_process import end_with_parent, fork, set_name
 from memaudit.text import printable
 
 _PREPARE_SECONDS = 30
@@ -107,8 +106,7 @@ def _serve(job: Job, line: socket.socket) -> bool:
     os.setsid()
     signal.signal(signal.SIGTERM, _unwind)
     end_with_parent(signal.SIGTERM)
-    with suppress(OSError):
-        Path("/proc/self/comm").write_text(f"seed-{job.series.channel}")
+    set_name(f"seed-{job.series.channel}")
 
     def reply(outcome: _Outcome, text: str | None) -> None:
         line.send(msgspec.json.encode(_Reply(outcome, text and printable(text)[:_TEXT_LIMIT])))

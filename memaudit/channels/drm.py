@@ -9,8 +9,8 @@ from pathlib import Path
 
 from memaudit.channels import pixels
 from memaudit.channels.job import Job
-from memaudit.channels.system import require_memory
 from memaudit.errors import UnavailableError
+from memaudit.linux.memory import require_memory
 from memaudit.units import MIB
 
 DEFAULT_SIZE = 3 * MIB

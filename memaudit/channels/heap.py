@@ -3,10 +3,10 @@
 import ctypes
 
 from memaudit import stamp
-from memaudit.buffer import libc
 from memaudit.channels.job import Job
-from memaudit.channels.system import memory_at, require_memory
 from memaudit.errors import UnavailableError
+from memaudit.linux.c import libc, memory_at
+from memaudit.linux.memory import require_memory
 from memaudit.units import KIB, MIB
 
 DEFAULT_SIZE = 4 * MIB

@@ -21,8 +21,8 @@ from ctypes import (
 from pathlib import Path
 from typing import Any
 
-from memaudit.channels.system import load_library, memory_at
 from memaudit.errors import MemauditError, UnavailableError
+from memaudit.linux.c import load_library, memory_at
 from memaudit.units import KIB
 
 RATE = 48_000

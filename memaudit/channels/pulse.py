@@ -10,8 +10,8 @@ from memaudit import stamp
 from memaudit.buffer import LockedBuffer
 from memaudit.channels.job import Job
 from memaudit.channels.libpulse import BLOCK_SIZE, RATE, Server, Stream
-from memaudit.channels.system import uninterrupted
 from memaudit.errors import UnavailableError
+from memaudit.linux.this_process import uninterrupted
 from memaudit.units import KIB
 
 DEFAULT_SIZE = 384 * KIB

@@ -1,7 +1,7 @@
 """Fill anonymous memory and free it unwiped, as any program does when it exits."""
 
 from memaudit.channels.job import Job
-from memaudit.channels.system import anonymous_memory, require_memory
+from memaudit.linux.memory import anonymous_memory, require_memory
 from memaudit.units import MIB
 
 DEFAULT_SIZE = 64 * MIB

@@ -5,8 +5,9 @@ import resource
 from pathlib import Path
 
 from memaudit.channels.job import Job
-from memaudit.channels.system import memory_at, require_memory
 from memaudit.errors import UnavailableError
+from memaudit.linux.c import memory_at
+from memaudit.linux.memory import require_memory
 from memaudit.units import KIB, MIB, format_size
 
 DEFAULT_SIZE = 1 * MIB

@@ -2,29 +2,29 @@
 
 import errno
 import mmap
-import os
 import time
 from pathlib import Path
 
 import numpy as np
 
-from memaudit.buffer import address_of
 from memaudit.channels.job import Job
-from memaudit.channels.system import anonymous_memory, memory_statistic, require_memory
 from memaudit.errors import UnavailableError
+from memaudit.linux.c import address_of
+from memaudit.linux.memory import anonymous_memory, meminfo, require_memory
+from memaudit.linux.pagemap import SWAPPED, read_words
+from memaudit.ranges import PAGE_SIZE, Range
 from memaudit.units import MIB, format_size
 
 DEFAULT_SIZE = 16 * MIB
 _MADV_PAGEOUT = 21
-_PAGEMAP_SWAPPED = np.uint64(1 << 62)
 # The kernel passes over pages that are busy, or not yet on its lists.
 _ATTEMPTS = 20
 
 
 def prepare(job: Job) -> None:
-    if not memory_statistic("SwapTotal"):
+    if not meminfo()["SwapTotal"]:
         raise UnavailableError("no swap is active: turn some on with swapon")
-    if job.size > (free := memory_statistic("SwapFree")):
+    if job.size > (free := meminfo()["SwapFree"]):
         raise UnavailableError(f"only {format_size(free)} of swap is free: choose a smaller size")
     require_memory(job.size)
     try:
@@ -47,7 +47,7 @@ def seed(job: Job, _: None) -> str | None:
 
 
 def _is_swapped_out(memory: mmap.mmap) -> bool:
-    pages = -(-len(memory) // mmap.PAGESIZE)
-    with Path("/proc/self/pagemap").open("rb") as pagemap:
-        entries = os.pread(pagemap.fileno(), 8 * pages, 8 * (address_of(memory) // mmap.PAGESIZE))
-    return int(np.count_nonzero(np.frombuffer(entries, np.uint64) & _PAGEMAP_SWAPPED)) == pages
+    pages = Range(start := address_of(memory), start + len(memory)).outer_pages()
+    with Path("/proc/self/pagemap").open("rb", 0) as pagemap:
+        words = np.frombuffer(read_words(pagemap.fileno(), pages), np.uint64)
+    return len(words) * PAGE_SIZE == pages.size and bool(np.all(words & SWAPPED))

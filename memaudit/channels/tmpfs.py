@@ -4,9 +4,9 @@ from pathlib import Path
 
 from memaudit.channels import file, scratch
 from memaudit.channels.job import Job
-from memaudit.channels.system import require_memory
 from memaudit.errors import UnavailableError
 from memaudit.files import file_system_in_ram
+from memaudit.linux.memory import require_memory
 from memaudit.units import MIB
 
 DEFAULT_SIZE = 16 * MIB

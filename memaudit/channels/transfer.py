@@ -5,7 +5,7 @@ import signal
 from typing import NamedTuple
 
 from memaudit.channels.job import Job, reader
-from memaudit.channels.system import end_with_parent, fork
+from memaudit.linux.this_process import end_with_parent, fork
 
 
 class Ends(NamedTuple):

@@ -15,13 +15,18 @@ _TIMEOUT_SECONDS = 10
 Sockets = tuple[socket.socket, socket.socket]
 
 
-def prepare(job: Job) -> Sockets:
+def loopback_pair() -> Sockets:
     sender, receiver = (socket.socket(type=socket.SOCK_DGRAM) for _ in range(2))
-    receiver.settimeout(_TIMEOUT_SECONDS)
+    receiver.bind(("127.0.0.1", 0))
+    sender.connect(receiver.getsockname())
+    receiver.connect(sender.getsockname())
+    return sender, receiver
+
+
+def prepare(job: Job) -> Sockets:
     try:
-        receiver.bind(("127.0.0.1", 0))
-        sender.connect(receiver.getsockname())
-        receiver.connect(sender.getsockname())
+        sender, receiver = loopback_pair()
+        receiver.settimeout(_TIMEOUT_SECONDS)
         sender.send(b"?")
         receiver.recv(1)
     except OSError as error:

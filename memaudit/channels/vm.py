@@ -12,8 +12,9 @@ from pathlib import Path
 
 from memaudit.channels import scratch
 from memaudit.channels.job import Job
-from memaudit.channels.system import end_with_parent, require_memory
 from memaudit.errors import MemauditError, UnavailableError
+from memaudit.linux.memory import require_memory
+from memaudit.linux.this_process import end_with_parent
 from memaudit.units import GIB, KIB, MIB
 
 DEFAULT_SIZE = 4 * MIB

@@ -16,8 +16,8 @@ from pathlib import Path
 from memaudit.channels import pixels
 from memaudit.channels.job import Job
 from memaudit.channels.pixels import HEIGHT, ROW_SIZE, TILE_SIZE, WIDTH
-from memaudit.channels.system import require_memory
 from memaudit.errors import MemauditError, UnavailableError
+from memaudit.linux.memory import require_memory
 from memaudit.units import GIB, MIB
 
 DEFAULT_SIZE = 3 * MIB

@@ -6,13 +6,13 @@ import struct
 from contextlib import closing
 from ctypes import c_uint32, c_void_p
 
-from memaudit.buffer import address_of
 from memaudit.channels import pixels
 from memaudit.channels.job import Job
 from memaudit.channels.pixels import HEIGHT, TILE_SIZE, WIDTH
-from memaudit.channels.system import require_memory
 from memaudit.channels.xcb import Connection
 from memaudit.errors import UnavailableError
+from memaudit.linux.c import address_of
+from memaudit.linux.memory import require_memory
 from memaudit.units import MIB
 
 DEFAULT_SIZE = 3 * MIB

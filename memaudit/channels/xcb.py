@@ -8,9 +8,8 @@ import ctypes
 import re
 from ctypes import POINTER, Structure, c_int, c_uint8, c_uint16, c_uint32, c_void_p
 
-from memaudit.buffer import libc
-from memaudit.channels.system import load_library
 from memaudit.errors import MemauditError, UnavailableError
+from memaudit.linux.c import libc, load_library
 
 
 class Screen(Structure):

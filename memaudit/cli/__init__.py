@@ -14,7 +14,7 @@ from typing import NoReturn
 import click
 
 from memaudit import __version__
-from memaudit.cli.exits import exit_code
+from memaudit.cli.exits import ERROR_CODE, exit_code
 
 
 class _LazyGroup(click.Group):
@@ -71,8 +71,8 @@ def main() -> NoReturn:
     os.putenv("OPENBLAS_NUM_THREADS", "1")
     # Collecting garbage while libraries load finds none.
     gc.set_threshold(100_000)
+    code = ERROR_CODE
     # The first to be registered is the last to run.
-    codes: list[int] = []
-    atexit.register(lambda: codes and _leave(codes[0]))
-    codes.append(exit_code(cli))
-    sys.exit(codes[0])
+    atexit.register(lambda: _leave(code))
+    code = exit_code(cli)
+    sys.exit(code)

@@ -14,7 +14,7 @@ from memaudit.errors import explain
 from memaudit.text import printable
 
 _VERDICT_CODES = {None: 0, "clean": 0, "found": 1, "inconclusive": 3}
-_ERROR_CODE = 2
+ERROR_CODE = 2
 
 
 def exit_code(cli: click.Command) -> int:
@@ -38,7 +38,7 @@ def exit_code(cli: click.Command) -> int:
             click.echo(f"memaudit: {printable(_explain(error))}", err=True)
     else:
         return outcome if isinstance(outcome, int) else _VERDICT_CODES[outcome]
-    return _ERROR_CODE
+    return ERROR_CODE
 
 
 def _explain(error: BaseException) -> str:

@@ -1,14 +1,10 @@
 """The options that `schedule install` passes on to `daily`."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
 
 import click
 
-from memaudit.cli.options import PATH, Parsed
+from memaudit.cli.options import PATH, Parsed, together
 from memaudit.units import parse_duration
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _duration_as_typed(text: str) -> str:
@@ -16,7 +12,7 @@ def _duration_as_typed(text: str) -> str:
     return text
 
 
-_OPTIONS = (
+job_options = together(
     click.option(
         "--settings",
         "settings_path",
@@ -37,9 +33,3 @@ _OPTIONS = (
         help="Capture an image after each scan, and keep the last N.",
     ),
 )
-
-
-def job_options(function: Function) -> Function:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function

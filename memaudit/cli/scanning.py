@@ -1,12 +1,12 @@
 """What the commands that scan have in common: what to look for, and how to report it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
-from memaudit.cli.options import PATH, json_option
+from memaudit.cli.options import PATH, json_option, page_option, together
 from memaudit.cli.output import print_result
 from memaudit.errors import MemauditError
 
@@ -14,33 +14,26 @@ if TYPE_CHECKING:
     from memaudit.result import Result
     from memaudit.scanner.secrets.reading import Secrets
 
-F = TypeVar("F", bound=Callable[..., object])
 
-
-def scan_options(command: F) -> F:
-    """Adds `secret_files`, `rules`, `reveal`, `html` and `as_json`."""
-    options = [
-        click.option(
-            "--secrets",
-            "secret_files",
-            type=PATH,
-            metavar="FILE",
-            multiple=True,
-            help="Look for these, one a line; a key as hex:0a1b... Give - for a hidden prompt.",
-        ),
-        click.option(
-            "--rules",
-            metavar="FILE|FOLDER|PACK",
-            multiple=True,
-            help="Run these YARA rules. `all` is every shipped pack.",
-        ),
-        click.option("--reveal", is_flag=True, help="Show the bytes around each secret found."),
-        click.option("--html", type=PATH, metavar="FILE", help="Also write the result as a page."),
-        json_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+scan_options = together(
+    click.option(
+        "--secrets",
+        "secret_files",
+        type=PATH,
+        metavar="FILE",
+        multiple=True,
+        help="Look for these, one a line; a key as hex:0a1b... Give - for a hidden prompt.",
+    ),
+    click.option(
+        "--rules",
+        metavar="FILE|FOLDER|PACK",
+        multiple=True,
+        help="Run these YARA rules. `all` is every shipped pack.",
+    ),
+    click.option("--reveal", is_flag=True, help="Show the bytes around each secret found."),
+    page_option,
+    json_option,
+)
 
 
 def read_secrets(files: Sequence[Path]) -> "Secrets":

@@ -2,33 +2,19 @@
 
 import math
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
-from memaudit.cli.options import DURATION, json_option
+from memaudit.cli.options import DURATION, json_option, together
 from memaudit.cli.output import print_json
 from memaudit.text import decode_name
 
 if TYPE_CHECKING:
     from memaudit.history.trials import Event, Trial
 
-F = TypeVar("F", bound=Callable[..., object])
 
 _EVENTS = click.Choice(["warm", "kexec", "soft-off", "power-cut"], case_sensitive=False)
-
-
-def circumstances(command: F) -> F:
-    """Adds `temperature` and `notes`."""
-    command = click.option("--note", "notes", multiple=True, help="Anything else.")(command)
-    return click.option(
-        "--temperature",
-        type=click.FloatRange(-273, 200),
-        callback=lambda _context, _option, value: _a_number(value),
-        metavar="CELSIUS",
-        help="Of the modules.",
-    )(command)
 
 
 def _a_number(value: float | None) -> float | None:
@@ -37,17 +23,23 @@ def _a_number(value: float | None) -> float | None:
     return value
 
 
-def what_happened(command: F) -> F:
-    """Adds `run_id`, `as_json`, and all that `annotate` takes."""
-    for option in (
-        json_option,
-        circumstances,
-        click.option("--off-for", type=DURATION, help="How long the machine was off."),
-        click.option("--event", type=_EVENTS, help="power-cut: mains and battery were removed."),
-        click.option("--run", "run_id", metavar="ID", help="[default: the latest trial]"),
-    ):
-        command = option(command)
-    return command
+circumstances = together(
+    click.option(
+        "--temperature",
+        type=click.FloatRange(-273, 200),
+        callback=lambda _context, _option, value: _a_number(value),
+        metavar="CELSIUS",
+        help="Of the modules.",
+    ),
+    click.option("--note", "notes", multiple=True, help="Anything else."),
+)
+what_happened = together(
+    click.option("--run", "run_id", metavar="ID", help="[default: the latest trial]"),
+    click.option("--event", type=_EVENTS, help="power-cut: mains and battery were removed."),
+    click.option("--off-for", type=DURATION, help="How long the machine was off."),
+    circumstances,
+    json_option,
+)
 
 
 def annotate(

@@ -10,10 +10,9 @@ from memaudit.errors import UnreadableError
 from memaudit.images.extents import FileImage, StreamImage
 from memaudit.images.source import Source
 from memaudit.images.trampoline import named_tables
-from memaudit.ranges import PAGE_SIZE, Range, subtract
+from memaudit.ranges import PAGE_SIZE, ZERO_PAGE, Range, subtract
 from memaudit.units import GIB, MIB
 
-_ZERO_PAGE = bytes(PAGE_SIZE)
 _ZERO_TAIL = 4 * MIB
 _TRAMPOLINE_LIMIT = 16
 _TIME_OUT = "as when LiME times out: capture with timeout=0"
@@ -65,11 +64,11 @@ class _Witness:
             del self._kernels[_TRAMPOLINE_LIMIT:]
         for page in self._watched_pages():
             inside = piece.start <= page <= piece.end - PAGE_SIZE
-            if inside and _ZERO_PAGE.startswith(data[page - piece.start :][:PAGE_SIZE]):
+            if inside and ZERO_PAGE.startswith(data[page - piece.start :][:PAGE_SIZE]):
                 self._blank.add(page)
         if self._format == "lime":
             for end in range(piece.size, 0, -PAGE_SIZE):
-                if not _ZERO_PAGE.startswith(data[max(end - PAGE_SIZE, 0) : end]):
+                if not ZERO_PAGE.startswith(data[max(end - PAGE_SIZE, 0) : end]):
                     self._data_end = max(self._data_end, piece.start + end)
                     break
 

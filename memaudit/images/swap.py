@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from memaudit.errors import UnreadableError
+from memaudit.files import bypass_cache
 from memaudit.images import flat
 from memaudit.images.contents import Contents, PlainFile
 from memaudit.images.extents import CUT_SHORT, Extent, ExtentMap
@@ -66,7 +67,7 @@ class SwapArea(SeekableSource):
         file = PlainFile(descriptor)
         self.ranges = [Range(0, file.size)]
         # Direct reads must be aligned, which the windows of a parallel scan are not.
-        self.parallel = file.size % (4 * KIB) > 0 or not _bypass_cache(descriptor)
+        self.parallel = file.size % (4 * KIB) > 0 or not bypass_cache(descriptor)
         preallocated = list(_unwritten_extents(descriptor, file.size))
         written = subtract(self.ranges, (Range(each.address, each.end) for each in preallocated))
         self._maps = [
@@ -99,15 +100,6 @@ class SwapArea(SeekableSource):
             with suppress(UnreadableError):
                 return extents, extents.locate(address).size
         raise UnreadableError(f"{self.origin.name} ends before offset {address:#x}")
-
-
-def _bypass_cache(descriptor: int) -> bool:
-    """A file system that cannot do this cannot hold active swap either."""
-    try:
-        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
-    except OSError:
-        return False
-    return True
 
 
 def _unwritten_extents(descriptor: int, size: int) -> Iterator[Extent]:

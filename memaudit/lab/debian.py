@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from memaudit.capture.tools import run_tool
 from memaudit.errors import MemauditError, UnavailableError
 from memaudit.lab.cache import cache_folder, cached, fingerprint, locked, log
+from memaudit.linux.tools import run_tool
 
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _HOST_STATUS = Path("/var/lib/dpkg/status")

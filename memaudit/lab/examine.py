@@ -9,7 +9,7 @@ import msgspec
 from memaudit.audits.needles import Query
 from memaudit.audits.scan import Audit
 from memaudit.images.opening import open_image
-from memaudit.result import Result, decide
+from memaudit.result import Result
 from memaudit.runs import all_runs
 
 
@@ -21,8 +21,7 @@ def examine(ram: Path, *swap: Path) -> Result:
             sources[0].outside.remove("swap")
         result = Audit(Query(runs=[run.run for run in runs])).run(sources)
     skipped = (each for run in runs for each in run.skipped)
-    result.doubts += [f"{each.channel} was not seeded: {each.reason}" for each in skipped]
-    result.verdict = decide(result.verdict == "found", result.doubts)
+    result.add_doubts(f"{each.channel} was not seeded: {each.reason}" for each in skipped)
     return result
 
 

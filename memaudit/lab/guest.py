@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import memaudit
 from memaudit.capture.monitor import Monitor
-from memaudit.capture.tools import run_tool
 from memaudit.errors import MemauditError
 from memaudit.lab.agent import DEFAULT_TIMEOUT, Agent, Command, GuestError, Job, Outcome
 from memaudit.lab.initramfs import build_initramfs
@@ -19,6 +18,7 @@ from memaudit.lab.kernels import find_kernel
 from memaudit.lab.qemu import disk_paths, qemu_command
 from memaudit.lab.root import write_control_files
 from memaudit.lab.spec import GuestSpec
+from memaudit.linux.tools import run_tool
 
 
 class Guest:

@@ -6,10 +6,10 @@ import stat
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from memaudit.capture.tools import run_tool
 from memaudit.lab.cache import cached, fingerprint
 from memaudit.lab.debian import fetch_busybox
 from memaudit.lab.kernels import Kernel
+from memaudit.linux.tools import run_tool
 
 GUEST_FILES = Path(__file__).parent / "guest_files"
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from memaudit.capture.tools import run_tool
 from memaudit.errors import MemauditError
 from memaudit.lab.cache import cached, log
 from memaudit.lab.debian import Archive
+from memaudit.linux.tools import run_tool
 
 DEFAULT_KERNEL = "6.1"
 # For each: the suite, and what its metapackages have between `linux-image-` and the architecture.

@@ -5,11 +5,11 @@ import tempfile
 from pathlib import Path
 
 from memaudit import state
-from memaudit.capture.tools import require_tool, run_tool
 from memaudit.errors import UnavailableError
 from memaudit.lab.cache import cached, fingerprint, log
 from memaudit.lab.debian import Archive, host_suite
 from memaudit.lab.kernels import Kernel
+from memaudit.linux.tools import require_tool, run_tool
 
 
 def build_lime(kernel: Kernel) -> Path:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from memaudit.capture.tools import require_tool
 from memaudit.lab.cache import cache_folder, cached
 from memaudit.lab.debian import Archive
 from memaudit.lab.kernels import Kernel
 from memaudit.lab.root import exported_folders
 from memaudit.lab.spec import GuestSpec
+from memaudit.linux.tools import require_tool
 
 # With a thread for each emulated CPU, Linux 6.12 can panic as it boots.
 _ACCEL = {"tcg": "tcg,thread=single", "kvm": "kvm"}

@@ -15,7 +15,7 @@ from memaudit.kernel.walks import address_of, xarray_load
 from memaudit.owners.claims import Claim
 from memaudit.owners.graphics import BACKING_FILES, Graphics, graphics_owner
 from memaudit.owners.mappings import FILE, MAPPING_BITS, Mapping, Mappings
-from memaudit.owners.paths import Paths
+from memaudit.owners.paths import Paths, device_number
 from memaudit.owners.tasks import Process, Tasks
 from memaudit.ranges import PAGE_SIZE
 from memaudit.result import Owner, OwnerKind
@@ -23,7 +23,6 @@ from memaudit.sorting import groups
 
 _IN_MEMORY = {"tmpfs", "devtmpfs", "rootfs", "ramfs", "hugetlbfs", "secretmem"}
 _IN_MEMORY_MAGICS = {*FILE_SYSTEMS_IN_RAM, 0x5345434D}
-_MINOR_BITS = 20
 _SB_KERNMOUNT = 1 << 22
 
 
@@ -115,7 +114,7 @@ class FilePages:
         if files:
             return self._paths.of_file(self._kernel.at("file", files[0]))
         if system.type == "bdev":
-            major, minor = divmod(int(inode.i_rdev), 1 << _MINOR_BITS)
+            major, minor = device_number(inode)
             return f"/dev/block/{major}:{minor}"
         return self._paths.of_inode(inode)
 

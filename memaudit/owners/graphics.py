@@ -15,6 +15,7 @@ from memaudit.kernel.modules import load_module_types
 from memaudit.kernel.pages import PageArray
 from memaudit.kernel.walks import xarray_entries
 from memaudit.owners.claims import Claim
+from memaudit.owners.paths import device_number
 from memaudit.owners.tasks import Process, Tasks, held_by
 from memaudit.result import Owner
 
@@ -22,7 +23,6 @@ BACKING_FILES = ("/drm mm object", "/i915")
 """What drivers call the shared memory behind a buffer."""
 
 _DRM_MAJOR = 226
-_MINOR_BITS = 20
 
 
 def graphics_owner(processes: set[Process]) -> Owner:
@@ -76,10 +76,7 @@ class Graphics:
             for file, processes in self._tasks.files_released_by(function):
                 with self._kernel.damage.tolerated("open file"):
                     inode = file.f_inode.read_()
-                    if (
-                        stat.S_ISCHR(int(inode.i_mode))
-                        and inode.i_rdev >> _MINOR_BITS == _DRM_MAJOR
-                    ):
+                    if stat.S_ISCHR(int(inode.i_mode)) and device_number(inode)[0] == _DRM_MAJOR:
                         yield file, processes
 
 

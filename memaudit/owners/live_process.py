@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from memaudit.capture.mappings import Mapping
 from memaudit.capture.process import ProcessSource
 from memaudit.errors import UnreadableError
+from memaudit.linux.mappings import Mapping
 from memaudit.owners import glibc
 from memaudit.owners.holdings import Addresses
 from memaudit.owners.ranged import RangedOwners

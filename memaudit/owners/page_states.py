@@ -5,32 +5,29 @@ pages that held a hit may by then hold our own libraries, or anyone else's data.
 """
 
 import os
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from memaudit.capture.pagemap import read_words
+from memaudit.linux import page_flags as kpf
 from memaudit.owners.holdings import Addresses, Holdings, OwnerFinder
 from memaudit.ranges import PAGE_SIZE, Range
 from memaudit.result import FREED_OWNER, Owner
 from memaudit.sorting import distinct, first_places
 
-_TABLE = Path("/proc/kpageflags")
-# From linux/kernel-page-flags.h: free; slab, anonymous, page table, file, compound, reserved.
-_KIND_BITS = np.array([10, 7, 12, 26, 3, 15, 16, 32], np.uint64)
+# A kind is a byte of these flags. UPTODATE stands for a file's page.
+_KINDS = np.array(
+    [kpf.BUDDY, kpf.SLAB, kpf.ANON, kpf.PGTABLE, kpf.UPTODATE, kpf.COMPOUND_HEAD,
+     kpf.COMPOUND_TAIL, kpf.RESERVED],
+    np.uint64,
+)  # fmt: skip
 _UNMARKED, _FREE = 0, 1
 _CHANGED_OWNER = Owner(kind="unknown", label="pages that changed hands during the scan")
 
 
-def _flags(pages: Range) -> bytes:
-    with _TABLE.open("rb", 0) as table:
-        return read_words(table.fileno(), pages)
-
-
 def _kinds(flags: bytes) -> NDArray[np.uint8]:
-    bits = (np.frombuffer(flags, np.uint64)[:, None] >> _KIND_BITS).astype(np.uint8) & 1
+    bits = np.frombuffer(flags, np.uint64)[:, None] & _KINDS != 0
     return np.packbits(bits, axis=1, bitorder="little").ravel()
 
 
@@ -45,14 +42,14 @@ class PageStates:
 
     @staticmethod
     def available() -> bool:
-        return os.access(_TABLE, os.R_OK)
+        return os.access(kpf.TABLE, os.R_OK)
 
     def glance(self, read: Range) -> None:
         """Before searching what was just read, since the search itself may take those pages."""
         pages, last = read.outer_pages(), self._latest
         known = self._part(pages) if last.start <= pages.start < last.end else b""
         fresh = Range(pages.start + len(known) // 8 * PAGE_SIZE, pages.end)
-        self._latest, self._latest_flags = pages, known + _flags(fresh)
+        self._latest, self._latest_flags = pages, known + kpf.flags_of(fresh)
 
     def _part(self, pages: Range) -> bytes:
         first, stop = (
@@ -75,7 +72,7 @@ class PageStates:
         addresses, were_free = [np.empty(0, np.uint64)], [np.empty(0, np.bool_)]
         for pages, before in self._seen:
             if pages.start < wanted.end and wanted.start < pages.end:
-                now = _kinds(_flags(pages))
+                now = _kinds(kpf.flags_of(pages))
                 # A page on a CPU's own free list has no mark.
                 taken_since = (before == _UNMARKED) & (now > _FREE)
                 was_free = (before == _FREE) | taken_since

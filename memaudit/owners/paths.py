@@ -13,6 +13,12 @@ from memaudit.text import decode_name
 
 _DEPTH_LIMIT = 2048
 _NAME_LIMIT = 255
+_MINOR_BITS = 20
+
+
+def device_number(inode: drgn.Object) -> tuple[int, int]:
+    """Major and minor."""
+    return divmod(int(inode.i_rdev), 1 << _MINOR_BITS)
 
 
 class Paths:

@@ -8,13 +8,13 @@ from typing import Literal
 
 import msgspec
 
-from memaudit.capture.access import lockdown
 from memaudit.capture.collectors import probe_collectors
-from memaudit.capture.swap import active_swap
 from memaudit.channels.seeding import probe_channels
-from memaudit.remedies.mor import MorState, mor_state
+from memaudit.linux.access import lockdown
+from memaudit.linux.mor import MorState, mor_state
+from memaudit.linux.swaps import active_swap, zswap_is_enabled
+from memaudit.linux.zeroing import current_zeroing
 from memaudit.remedies.swap_keys import Protection, protection
-from memaudit.remedies.zeroing import current_zeroing
 from memaudit.render.advice import FOR_WEAKNESS
 from memaudit.text import decode_name
 
@@ -118,7 +118,7 @@ def _swap() -> Iterator[Check]:
     yield _check(
         "zram", f"swap on {', '.join(in_ram)}" if in_ram else "no swap on it", bool(in_ram)
     )
-    enabled = _setting("/sys/module/zswap/parameters/enabled") == "Y"
+    enabled = zswap_is_enabled()
     yield _check("zswap", _SWITCH[enabled], enabled and bool(areas))
 
 

@@ -18,12 +18,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from memaudit.buffer import libc
-from memaudit.channels.system import end_with_parent, fork, uninterrupted
+from memaudit.linux.this_process import (
+    die_first_if_memory_runs_out,
+    end_with_parent,
+    fork,
+    huge_pages,
+    set_name,
+    uninterrupted,
+)
+from memaudit.linux.zones import read_zones, room
 from memaudit.progress import Progress
 from memaudit.ranges import PAGE_SIZE
 from memaudit.remedies.unreached import Unreached
-from memaudit.remedies.zones import read_zones, room
 from memaudit.units import KIB, MIB
 
 _LEAST_PASSES, _MOST_PASSES = 2, 12
@@ -35,7 +41,6 @@ _LARGEST_BATCH = 8 * MIB
 _DENTRY_SIZE, _MOST_DENTRIES = 192, 200_000
 # With its file, a dentry takes about this many times its own size.
 _DENTRY_OVERHEAD = 3
-_PR_SET_NAME, _PR_SET_THP_DISABLE = 15, 41
 _TICK_SECONDS = 0.1
 
 Release = Callable[[], None]
@@ -97,34 +102,42 @@ def _memory_filled(take: Take, remainder: int, tick: Callable[[], None]) -> Iter
 
 def _fill(take: Take, remainder: int, cpu: int, fillers: int, busy: int) -> bool:
     end_with_parent(signal.SIGKILL)
-    # Should another program want memory meanwhile, the OOM killer takes this process first.
-    Path("/proc/self/oom_score_adj").write_text("1000")
-    libc.prctl(_PR_SET_NAME, b"memaudit-fill")
+    # Another program may want memory meanwhile.
+    die_first_if_memory_runs_out()
+    set_name("memaudit-fill")
     os.sched_setaffinity(0, [cpu])
     with suppress(ValueError):
         most_files = int(Path("/proc/sys/fs/nr_open").read_text())
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    taken: list[Release] = []
+    # Huge pages would pass over the small free blocks.
+    with huge_pages(allowed=False):
+        taken = list(_take_share(take, remainder, fillers))
+        os.close(busy)
+        signal.sigwait([signal.SIGTERM])
+    # What is freed last is reused first: here, the block that this pass did not quite use up.
+    for release in taken:
+        release()
+    return True
+
+
+def _take_share(take: Take, remainder: int, fillers: int) -> Iterator[Release]:
     zones = [zone for zone in read_zones() if not zone.is_for_devices]
     huge = PAGE_SIZE * max(zone.on_one_cpu for zone in zones)
     for_lower_zone = [(remainder * _DENTRY_OVERHEAD + huge) * fillers] if len(zones) > 1 else []
     # Each zone has its own lists, and a lower one is used only once those above it are full.
     for spared in (*for_lower_zone, 0):
         with suppress(OSError):
-            taken += _take_huge(min(huge, room() // fillers))
+            yield from _take_huge(min(huge, room() // fillers))
         with suppress(OSError):
-            taken += _take_in_dentries(min(remainder, room() // fillers // _DENTRY_OVERHEAD))
+            yield from _take_in_dentries(min(remainder, room() // fillers // _DENTRY_OVERHEAD))
         with suppress(OSError, MemoryError):
-            while (share := (room() - spared) // fillers) >= _SMALLEST_STEP:
-                if signal.sigpending():
-                    break
-                taken += take(min(max(share // 2, _SMALLEST_STEP), _LARGEST_STEP))
-    os.close(busy)
-    signal.sigwait([signal.SIGTERM])
-    # What is freed last is reused first: here, the block that this pass did not quite use up.
-    for release in taken:
-        release()
-    return True
+            for size in _steps(spared, fillers):
+                yield from take(size)
+
+
+def _steps(spared: int, fillers: int) -> Iterator[int]:
+    while (share := (room() - spared) // fillers) >= _SMALLEST_STEP and not signal.sigpending():
+        yield min(max(share // 2, _SMALLEST_STEP), _LARGEST_STEP)
 
 
 def _take_anonymous(size: int) -> Iterator[Release]:
@@ -134,16 +147,12 @@ def _take_anonymous(size: int) -> Iterator[Release]:
 
 def _take_huge(size: int) -> Iterator[Release]:
     """Each CPU keeps freed huge pages on a list that no small allocation touches."""
-    libc.prctl(_PR_SET_THP_DISABLE, 0, 0, 0, 0)
-    try:
-        if size >= _HUGE_PAGE:
+    if size >= _HUGE_PAGE:
+        with huge_pages(allowed=True):
             memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
             memory.madvise(mmap.MADV_HUGEPAGE)
             memory[::PAGE_SIZE] = bytes(len(range(0, size, PAGE_SIZE)))
-            yield memory.close
-    finally:
-        # Otherwise they would pass over the small free blocks.
-        libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
+        yield memory.close
 
 
 def _take_in_page_tables(size: int) -> Iterator[Release]:

@@ -9,7 +9,8 @@ import socket
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from memaudit.remedies.zones import room
+from memaudit.channels.udp import Sockets, loopback_pair
+from memaudit.linux.zones import room
 from memaudit.units import GIB, KIB
 
 _SIZES = (512, KIB, 2 * KIB, 4 * KIB, 8 * KIB)
@@ -26,7 +27,7 @@ def overwrite_slab_holes() -> None:
         caches = _CACHE.findall(Path("/proc/slabinfo").read_text())
     for size in _SIZES:
         objects = sum(int(count) for count, each in caches if int(each) == size)
-        for connect, overhead in ((_unix_pair, _UNIX_OVERHEAD), (_udp_pair, _UDP_OVERHEAD)):
+        for connect, overhead in ((_unix_pair, _UNIX_OVERHEAD), (loopback_pair, _UDP_OVERHEAD)):
             with suppress(OSError), ExitStack() as sockets:
                 sender, receiver = map(sockets.enter_context, connect())
                 sender.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, GIB - 1)
@@ -36,13 +37,5 @@ def overwrite_slab_holes() -> None:
                     sender.send(zeros, socket.MSG_DONTWAIT)
 
 
-def _unix_pair() -> tuple[socket.socket, socket.socket]:
+def _unix_pair() -> Sockets:
     return socket.socketpair(type=socket.SOCK_DGRAM)
-
-
-def _udp_pair() -> tuple[socket.socket, socket.socket]:
-    sender, receiver = (socket.socket(type=socket.SOCK_DGRAM) for _ in range(2))
-    receiver.bind(("127.0.0.1", 0))
-    sender.connect(receiver.getsockname())
-    receiver.connect(sender.getsockname())
-    return sender, receiver

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, get_args
 
-from memaudit.remedies.mounts import mounts
+from memaudit.linux.mounts import mounts
 
 Protection = Literal["plain", "unknown", "lasting key", "unknown key", "throwaway key", "zram"]
 """Weakest first."""

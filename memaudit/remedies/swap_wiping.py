@@ -5,14 +5,14 @@ import errno
 import os
 from pathlib import Path
 
-from memaudit.buffer import LockedBuffer, libc
-from memaudit.capture.swap import active_swap
+from memaudit.buffer import LockedBuffer
 from memaudit.errors import MemauditError
+from memaudit.linux.c import check, libc
+from memaudit.linux.swaps import swap_areas
+from memaudit.linux.zones import room
 from memaudit.progress import Progress
 from memaudit.ranges import PAGE_SIZE
-from memaudit.remedies.mounts import check
-from memaudit.remedies.zones import room
-from memaudit.units import KIB, MIB, format_size
+from memaudit.units import MIB, format_size
 
 _HAS_PRIORITY = 0x8000
 _BLOCK_SIZE = 1 * MIB
@@ -20,17 +20,15 @@ _BLOCK_SIZE = 1 * MIB
 
 def overwrite_swap(progress: Progress) -> None:
     """One area at a time. Each keeps its header and its priority, and is switched on again."""
-    rows = (line.split()[-3:] for line in Path("/proc/swaps").read_bytes().splitlines()[1:])
-    for path, row in zip(active_swap(), rows, strict=True):
-        size, used, priority = map(int, row)
-        if used * KIB > room():
+    for path, size, used, priority in swap_areas():
+        if used > room():
             raise MemauditError(
-                f"the {format_size(used * KIB)} in use on {path} do not fit in RAM: "
+                f"the {format_size(used)} in use on {path} do not fit in RAM: "
                 "end some programs, or wipe without --swap"
             )
         check(libc.swapoff(bytes(path)), path)
         try:
-            _zero(path, size * KIB, progress)
+            _zero(path, size, progress)
         finally:
             _switch_on(path, priority)
 

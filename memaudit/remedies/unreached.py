@@ -1,15 +1,22 @@
 """Which free pages a wipe has yet to overwrite, by /proc/kpageflags."""
 
-from pathlib import Path
 
 import numpy as np
 
-from memaudit.ranges import PAGE_SIZE
-from memaudit.remedies.zones import read_zones
+from memaudit.linux.page_flags import (
+    ANON,
+    BUDDY,
+    COMPOUND_HEAD,
+    COMPOUND_TAIL,
+    LRU,
+    PGTABLE,
+    SLAB,
+    flags_of,
+)
+from memaudit.linux.zones import read_zones
+from memaudit.ranges import PAGE_SIZE, Range
 
-# From linux/kernel-page-flags.h. In use: on an LRU list, slab, anonymous, compound, page table.
-_BUDDY = np.uint64(1 << 10)
-_IN_USE = np.uint64(sum(1 << bit for bit in (5, 7, 12, 15, 16, 26)))
+_IN_USE = LRU | SLAB | ANON | COMPOUND_HEAD | COMPOUND_TAIL | PGTABLE
 _FRAMES_PER_READ = 1 << 13
 _UNSEEN, _FREE, _UNMARKED, _REACHED = range(4)
 # Such as the stacks of our own children.
@@ -33,17 +40,16 @@ class Unreached:
     def look(self) -> None:
         """Call it while memory is full."""
         for_programs, for_devices = np.zeros((2, _REACHED + 1), np.intp)
-        with Path("/proc/kpageflags").open("rb", 0) as file:
-            for zone, all_states in self._zones:
-                counts = for_devices if zone.is_for_devices else for_programs
-                for first in range(0, len(all_states), _FRAMES_PER_READ):
-                    states = all_states[first : first + _FRAMES_PER_READ]
-                    file.seek(8 * zone.frames[first])
-                    flags = np.frombuffer(file.read(8 * len(states)), np.uint64)
-                    states[states == _FREE] = _UNMARKED
-                    states[(flags & _BUDDY != 0) & (states != _REACHED)] = _FREE
-                    states[flags & _IN_USE != 0] = _REACHED
-                    counts += np.bincount(states, minlength=len(counts))
+        for zone, all_states in self._zones:
+            counts = for_devices if zone.is_for_devices else for_programs
+            for first in range(0, len(all_states), _FRAMES_PER_READ):
+                states = all_states[first : first + _FRAMES_PER_READ]
+                start = zone.frames[first] * PAGE_SIZE
+                flags = np.frombuffer(flags_of(Range(start, start + len(states) * PAGE_SIZE)), "u8")
+                states[states == _FREE] = _UNMARKED
+                states[(flags & BUDDY != 0) & (states != _REACHED)] = _FREE
+                states[flags & _IN_USE != 0] = _REACHED
+                counts += np.bincount(states, minlength=len(counts))
         free, unmarked = for_programs[[_FREE, _UNMARKED]].tolist()
         self.size = PAGE_SIZE * (free + (unmarked if unmarked > _UNMARKED_IN_USE else 0))
         self.kept_for_devices = PAGE_SIZE * int(for_devices[_FREE] + for_devices[_UNMARKED])

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from memaudit.linux.memory import meminfo
 from memaudit.progress import Bar
 from memaudit.text import counted
 from memaudit.units import format_size
@@ -43,9 +44,8 @@ def wipe(bar: Bar, *, swap: bool = False) -> Wiped:
     swapped_before = _pages_swapped_out()
     with bar("Wiping RAM") as progress:
         unreached = overwrite_free_memory(progress)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     doubts, notes = [], []
-    if unreached.size > memory * _UNREACHED_SHARE_ALLOWED:
+    if unreached.size > meminfo()["MemTotal"] * _UNREACHED_SHARE_ALLOWED:
         doubts.append(f"{format_size(unreached.size)} of free memory could not be overwritten")
     if swapped := _pages_swapped_out() - swapped_before:
         doubts.append(f"{counted(swapped, 'page')} went to swap during the wipe")

@@ -17,6 +17,7 @@ _TIME_STEPS = (
     12 * _HOUR, _DAY, 2 * _DAY, 4 * _DAY, 7 * _DAY, 14 * _DAY, 28 * _DAY, 56 * _DAY, 91 * _DAY,
 )  # fmt: skip
 _MOST_TICKS = 5
+_COLOURS = 8
 # The part of a log axis that lies below 1, with zero at its foot.
 _ZERO_BAND = 0.12
 
@@ -47,7 +48,7 @@ class Dot(NamedTuple):
 
 @dataclass
 class Chart:
-    """`style` arguments are CSS classes, such as `c0` to `c7` for a colour."""
+    """`style` arguments are CSS classes, such as a `colour`."""
 
     description: str
     x: Axis
@@ -86,6 +87,11 @@ class Chart:
     def _path(self, points: Iterable[Pair]) -> str:
         across, up = self.x.share, self.y.share
         return "M" + " ".join(f"{100 * across(x):.2f},{100 - 100 * up(y):.1f}" for x, y in points)
+
+
+def colour(number: int) -> str:
+    """The style of the `number`th line."""
+    return f"c{number % _COLOURS}"
 
 
 def linear_axis(low: float, high: float, labels: dict[float, str]) -> Axis:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from memaudit.history.timeline import Curve, Point, time_of
 from memaudit.history.trim import stamp_names
 from memaudit.ranges import Range, merge
-from memaudit.render.charts import Chart, log_axis, log_shares, share_axis, time_axis
+from memaudit.render.charts import Chart, colour, log_axis, log_shares, share_axis, time_axis
 from memaudit.render.report import Host
 from memaudit.render.words import KIND_NAMES, format_time
 from memaudit.result import OwnerKind, Result
@@ -19,7 +19,6 @@ from memaudit.units import format_size
 MAP_COLUMNS = 64
 _MAP_CELLS_LIMIT = 16 * MAP_COLUMNS
 _HEAT_LEVELS = 5
-_COLOURS = 8
 _MOST_DOTS = 60
 
 
@@ -42,11 +41,11 @@ def survival_panels(host: Host) -> list[Panel]:
     panels = []
     for number, (channel, curves) in enumerate(by_channel.items()):
         chart = Chart(f"Distinct {channel} stamps over time", *axes)
-        colour = f"c{number % _COLOURS}"
+        style = colour(number)
         for curve in curves[:-1]:
-            _draw_line(chart, curve, _until_gone(curve.points), f"{colour} faint")
-        _draw_line(chart, curves[-1], curves[-1].points, colour)
-        _draw_dots(chart, curves[-1].points, colour, all_of_them=len(host.results) <= _MOST_DOTS)
+            _draw_line(chart, curve, _until_gone(curve.points), f"{style} faint")
+        _draw_line(chart, curves[-1], curves[-1].points, style)
+        _draw_dots(chart, curves[-1].points, style, all_of_them=len(host.results) <= _MOST_DOTS)
         _mark_reboots(chart, host)
         panels.append(Panel(channel, curves[-1], len(curves), chart))
     return panels
@@ -63,10 +62,10 @@ def _draw_line(chart: Chart, curve: Curve, points: list[Point], style: str) -> N
         chart.add_line(line, style, f"Run {curve.run}")
 
 
-def _draw_dots(chart: Chart, points: list[Point], colour: str, *, all_of_them: bool) -> None:
+def _draw_dots(chart: Chart, points: list[Point], solid: str, *, all_of_them: bool) -> None:
     for each in points:
         if all_of_them or each is points[-1] or not each.complete:
-            bound, style = ("", colour) if each.complete else ("at least ", f"{colour} hollow")
+            bound, style = ("", solid) if each.complete else ("at least ", f"{solid} hollow")
             title = f"{format_time(each.at)}: {bound}{counted(each.distinct, 'stamp')}"
             chart.add_dot((each.at.timestamp(), each.distinct), style, title)
 

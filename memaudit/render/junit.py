@@ -40,7 +40,7 @@ def _suite(host: Host, result: Result) -> Element:
     for needle in result.needles:
         case = SubElement(suite, "testcase", classname=classname, name=printable(needle.name))
         if needle.found:
-            message = counted(max(needle.copies + needle.fragments, needle.recovered or 0), "trace")
+            message = counted(needle.traces, "trace")
             failure = SubElement(case, "failure", type="found", message=message)
             failure.text = "\n".join(held[needle.name])
     _add_totals(suite)

@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memaudit.render.charts import Chart, linear_axis, log_axis
+from memaudit.render.charts import Chart, colour, linear_axis, log_axis
 from memaudit.render.page import render_template
 from memaudit.render.study import Findings, Measurement
 from memaudit.units import format_duration, parse_duration
-
-_COLOURS = 8
 
 
 class Panel(NamedTuple):
@@ -35,7 +33,7 @@ def _curves(findings: Findings) -> Iterator[Panel]:
         panel = Panel(setting, Chart(f"Stamps against time under {setting}", across, up), [])
         for number, owner in enumerate(owners):
             points = [(time, each.owners.get(owner, 0)) for time, each in moments.items()]
-            style = f"c{number % _COLOURS}"
+            style = colour(number)
             panel.chart.add_line(points, style, owner)
             panel.legend.append((style, owner))
             for point in points:

@@ -149,6 +149,6 @@ def summary(result: Result) -> str:
         return f"Nothing was found in {scope}."
     if result.verdict == "inconclusive":
         return f"Nothing was found in {scope}, but that proves nothing:"
-    total = sum(max(each.copies + each.fragments, each.recovered or 0) for each in result.needles)
+    total = sum(each.traces for each in result.needles)
     caveat = ", and there may be more:" if result.doubts else "."
     return f"{counted(total, 'trace')} in {scope}{caveat}"

@@ -9,13 +9,12 @@ from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from multiprocessing import current_process, get_context
 
-from memaudit.buffer import libc
+from memaudit.linux.this_process import end_with_parent
 from memaudit.ranges import Range
 from memaudit.scanner.tally import Tally
 
 ScanPart = Callable[[Range], Tally]
 
-_PR_SET_PDEATHSIG = 1
 _scan_part: ScanPart
 
 
@@ -47,7 +46,7 @@ def scan_parts(parts: list[Range], fast: ScanPart, careful: ScanPart, jobs: int)
 def _start_worker(scan_part: ScanPart) -> None:
     global _scan_part
     _scan_part = scan_part
-    libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    end_with_parent(signal.SIGKILL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)

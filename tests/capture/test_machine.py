@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from memaudit.capture.iomem import parse_ram, whole_pages
+from memaudit.linux.iomem import parse_ram, whole_pages
 from memaudit.ranges import PAGE_SIZE, total_size
 from memaudit.units import MIB
 

@@ -1,9 +1,9 @@
 import pytest
 
 from memaudit.capture.devmem import parse_reservations
-from memaudit.capture.iomem import offline_memory, parse_ram, whole_pages
 from memaudit.capture.lime import pages_sent
-from memaudit.capture.mappings import parse_smaps
+from memaudit.linux.iomem import offline_memory, parse_ram, whole_pages
+from memaudit.linux.mappings import parse_smaps
 from memaudit.ranges import Range
 from memaudit.units import GIB, KIB, MIB
 

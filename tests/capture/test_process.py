@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from memaudit.buffer import LockedBuffer
-from memaudit.capture import pagemap
 from memaudit.capture.process import ProcessSource
 from memaudit.errors import MemauditError
+from memaudit.linux import pagemap
 from memaudit.ranges import PAGE_SIZE, Range, subtract
 from memaudit.units import GIB, KIB
 

@@ -17,8 +17,8 @@ from memaudit.channels import client, pixels, pulse
 from memaudit.channels.job import Job
 from memaudit.channels.plan import Step
 from memaudit.channels.seeding import seed
-from memaudit.channels.system import load_library
 from memaudit.errors import UnavailableError
+from memaudit.linux.c import load_library
 
 SERIES = stamp.Series("0badf00d", "pipe")
 

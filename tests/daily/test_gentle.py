@@ -4,11 +4,11 @@ import sys
 
 import pytest
 
-from memaudit.audits import gentle
+from memaudit.audits.daily import gentle
 from memaudit.errors import MemauditError
 
 HOLD_THE_LOCK = """
-from memaudit.audits import gentle
+from memaudit.audits.daily import gentle
 with gentle.only_one() as alone:
     print(alone, flush=True)
     input()

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from memaudit.audits.daily import Outcome, review
-from memaudit.audits.job_files import template
-from memaudit.audits.settings import Settings, load_settings
+from memaudit.audits.daily.job import Outcome, review
+from memaudit.audits.daily.job_files import template
+from memaudit.audits.daily.settings import Settings, load_settings
 from memaudit.errors import MemauditError
 from memaudit.history.database import history_path
 from memaudit.history.store import load_results

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from memaudit.audits import trust
-from memaudit.audits.job_files import CRON_FILE, cron_files, systemd_files
+from memaudit.audits.daily.job_files import CRON_FILE, cron_files, systemd_files
 from memaudit.errors import MemauditError
 
 AWKWARD = ["a b", "100%", "it's", '"$HOME"', "`id`;", "-x", "é#"]

@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from memaudit.audits import upkeep
-from memaudit.audits.settings import Settings
+from memaudit.audits.daily import upkeep
+from memaudit.audits.daily.settings import Settings
 from memaudit.errors import MemauditError
 from memaudit.images.opening import open_image
 

@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from memaudit.audits.settings import load_settings
+from memaudit.audits.daily.settings import load_settings
 from memaudit.channels.plan import load_plan
 from tests.docs.pages import PAGES, ROOT, blocks, commands
 from tests.docs.test_running import NOT_RUN

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from memaudit.lab.studies.counting import CRYPTSETUP, PACKAGES
-from memaudit.remedies.mor import mor_state
-from memaudit.remedies.zeroing import work_out
+from memaudit.linux.mor import mor_state
+from memaudit.linux.zeroing import work_out
 from memaudit.render.advice import FOR_WEAKNESS
 from memaudit.units import MIB
 

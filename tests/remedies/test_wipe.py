@@ -4,7 +4,7 @@ import pytest
 
 from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
-from memaudit.remedies.zones import parse_zones
+from memaudit.linux.zones import parse_zones
 from memaudit.units import MIB
 from tests.remedies.outside import left, seed
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import click
 import pytest
 
-from memaudit.audits.verify.family import descendants
 from memaudit.cli import cli
+from memaudit.linux.processes import descendants
 from memaudit.runs import all_runs
 from tests import builders
 from tests.conftest import COMMAND

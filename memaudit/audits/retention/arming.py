@@ -11,11 +11,11 @@ from memaudit.audits.retention import checking, events, planting, reservation, u
 from memaudit.audits.retention.events import Step
 from memaudit.audits.retention.hardware import describe_boot, describe_hardware
 from memaudit.audits.retention.pages import STAMPS_PER_PAGE, Frames
-from memaudit.capture.access import lockdown, require_root
-from memaudit.capture.boot_options import kernel_command_line
 from memaudit.errors import MemauditError
 from memaudit.files import exclusive
 from memaudit.history.trials import Trial, load_trials
+from memaudit.linux.access import lockdown, require_root
+from memaudit.linux.boot_options import kernel_command_line
 from memaudit.progress import Progress, silent
 from memaudit.ranges import PAGE_SIZE, Range, subtract, total_size
 from memaudit.runs import Run, Seeding

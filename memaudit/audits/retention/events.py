@@ -7,11 +7,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from memaudit.audits.daily.schedule import systemctl, systemd_runs
 from memaudit.audits.retention import units
-from memaudit.audits.schedule import systemctl, systemd_runs
-from memaudit.capture.tools import run_tool
 from memaudit.errors import MemauditError, UnavailableError
 from memaudit.history.trials import Event
+from memaudit.linux.tools import run_tool
 from memaudit.units import format_duration
 
 SHORTEST_OFF, LONGEST_OFF = 5, 3600

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from memaudit import state
 from memaudit.history.trials import Boot, Hardware
-from memaudit.remedies.mor import mor_state
-from memaudit.remedies.zeroing import current_zeroing
+from memaudit.linux.mor import mor_state
+from memaudit.linux.zeroing import current_zeroing
 from memaudit.text import decode_name
 from memaudit.units import KIB, MIB, format_size
 

@@ -11,16 +11,18 @@ import numpy as np
 
 from memaudit.audits.retention import pages
 from memaudit.audits.retention.pages import Frames
-from memaudit.buffer import LockedBuffer, address_of, libc
-from memaudit.capture.pagemap import FRAME_MASK, read_words
-from memaudit.channels.system import anonymous_memory, memory_statistic
+from memaudit.buffer import LockedBuffer
 from memaudit.errors import MemauditError
+from memaudit.linux.c import address_of, lock
+from memaudit.linux.memory import anonymous_memory, meminfo
+from memaudit.linux.pagemap import FRAME_MASK, read_words
+from memaudit.linux.this_process import die_first_if_memory_runs_out, on_one_cpu
 from memaudit.progress import Progress
 from memaudit.ranges import PAGE_SIZE, Range, total_size
 from memaudit.stamp import Series
-from memaudit.units import MIB, format_size, parse_size
+from memaudit.units import KIB, MIB, format_size, parse_size
 
-_BLOCK_SIZE = 256 * 1024
+_BLOCK_SIZE = 256 * KIB
 _STEP = 4 * MIB
 _LEAST_HEADROOM = 64 * MIB
 _ASSUMED_CACHE = 32 * MIB
@@ -64,9 +66,9 @@ def _frames_in(addresses: Range) -> Frames:
 @contextmanager
 def plant_free(series: Series, limit: int | None, progress: Progress) -> Iterator[Frames]:
     """The memory stays ours until the block ends, so saving the trial overwrites none of it."""
-    # Should memory run out all the same, this process is the one to go.
-    Path("/proc/self/oom_score_adj").write_text("1000")
-    with _on_one_processor() as processor, Path("/proc/self/pagemap").open("rb", 0) as pagemap:
+    die_first_if_memory_runs_out()
+    # So that only one set of caches ever holds a stamp.
+    with on_one_cpu() as processor, Path("/proc/self/pagemap").open("rb", 0) as pagemap:
         sweep = np.ones(min(2 * _cache_size(processor), _spare() // 4), np.uint8)
         size = min(limit or _spare(), _spare()) // PAGE_SIZE * PAGE_SIZE
         if size <= 0:
@@ -108,25 +110,14 @@ def plant_free(series: Series, limit: int | None, progress: Progress) -> Iterato
 
 
 def _spare() -> int:
-    headroom = max(_LEAST_HEADROOM, memory_statistic("MemTotal") // 10)
-    return max(memory_statistic("MemAvailable") - headroom, 0)
+    headroom = max(_LEAST_HEADROOM, meminfo()["MemTotal"] // 10)
+    return max(meminfo()["MemAvailable"] - headroom, 0)
 
 
 def _make_resident(address: int, size: int) -> None:
     """Locked, or the stamps might go to swap. Root without CAP_IPC_LOCK can only touch it."""
-    if libc.mlock(ctypes.c_void_p(address), ctypes.c_size_t(size)):
+    if not lock(address, size):
         ctypes.memset(address, 0, size)
-
-
-@contextmanager
-def _on_one_processor() -> Iterator[int]:
-    """So that only one set of caches ever holds a stamp."""
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(allowed)})
-    try:
-        yield min(allowed)
-    finally:
-        os.sched_setaffinity(0, allowed)
 
 
 def _cache_size(processor: int) -> int:

@@ -1,15 +1,13 @@
 """Which reserved memory is safe to write, and what to reserve on a machine that has none."""
 
-import re
 from pathlib import Path
 
-from memaudit.capture.boot_options import kernel_command_line
 from memaudit.capture.devmem import parse_reservations
-from memaudit.capture.iomem import parse_ram, whole_pages
-from memaudit.ranges import Range, subtract, total_size
+from memaudit.linux.boot_options import kernel_command_line
+from memaudit.linux.iomem import parse_entries, parse_ram, read_iomem, whole_pages
+from memaudit.ranges import Range, intersect, subtract, total_size
 from memaudit.units import GIB, MIB
 
-_ENTRY = re.compile(r"^ *([0-9a-f]+)-([0-9a-f]+) : (.*)$", re.MULTILINE)
 # Firmware keeps data there that no map admits to.
 _LEGACY = Range(0, MIB)
 _SUGGESTED_SIZE = 256 * MIB
@@ -22,21 +20,17 @@ def requested() -> list[Range]:
 
 
 def usable() -> list[Range]:
-    return safe_part(requested(), _firmware_ram(), _iomem())
+    return safe_part(requested(), _firmware_ram(), read_iomem())
 
 
 def safe_part(reserved: list[Range], firmware_ram: list[Range], iomem: str) -> list[Range]:
     """What the firmware calls RAM, the user reserved, and neither kernel nor driver has taken."""
-    taken = [
-        Range(int(start, 16), int(last, 16) + 1)
-        for start, last, name in _ENTRY.findall(iomem)
-        if name.lower() != "reserved"
-    ]
-    return whole_pages(subtract(_common(reserved, firmware_ram), [_LEGACY, *taken]))
+    taken = [entry for entry, name in parse_entries(iomem) if name.lower() != "reserved"]
+    return whole_pages(subtract(intersect(reserved, firmware_ram), [_LEGACY, *taken]))
 
 
 def suggest() -> Range | None:
-    return choose_range(_common(parse_ram(_iomem()), _firmware_ram()))
+    return choose_range(intersect(parse_ram(read_iomem()), _firmware_ram()))
 
 
 def choose_range(ram: list[Range]) -> Range | None:
@@ -72,14 +66,6 @@ For every boot, as a series needs: add this line to the end of /etc/default/grub
 
 To undo that, delete the line and run update-grub. If the machine does not boot, press e in GRUB's
 menu and delete the parameter."""
-
-
-def _common(ranges: list[Range], others: list[Range]) -> list[Range]:
-    return subtract(ranges, subtract(ranges, others))
-
-
-def _iomem() -> str:
-    return Path("/proc/iomem").read_text(errors="replace")
 
 
 def _firmware_ram() -> list[Range]:

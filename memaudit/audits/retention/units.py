@@ -6,8 +6,8 @@ from string import Template
 
 from memaudit import state
 from memaudit.audits import trust
-from memaudit.audits.job_files import systemd_command
-from memaudit.audits.schedule import own_command, systemctl, systemd_runs
+from memaudit.audits.daily.job_files import systemd_command
+from memaudit.audits.daily.schedule import own_command, systemctl, systemd_runs
 from memaudit.errors import MemauditError
 from memaudit.files import write_atomically
 

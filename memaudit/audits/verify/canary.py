@@ -11,9 +11,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from memaudit.audits.verify.launch import Launch, Text
-from memaudit.buffer import LockedBuffer, libc
+from memaudit.buffer import LockedBuffer
 from memaudit.errors import MemauditError
 from memaudit.files import write_all
+from memaudit.linux.c import libc
 from memaudit.scanner.secrets.reading import Secrets
 
 # Freeing a large chunk overwrites its first 32 bytes; a fragment must be left after that.

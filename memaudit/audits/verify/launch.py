@@ -10,8 +10,9 @@ from contextlib import ExitStack
 from typing import NoReturn
 
 from memaudit.audits.invoker import sudo_invoker
-from memaudit.buffer import LockedBuffer, libc
+from memaudit.buffer import LockedBuffer
 from memaudit.errors import MemauditError
+from memaudit.linux.c import libc
 
 Text = Sequence[bytes | memoryview]
 """One argument or variable, in parts."""

@@ -10,7 +10,7 @@ from memaudit.audits.reading import Reading
 from memaudit.audits.verify.canary import ByShowing
 from memaudit.audits.verify.cushion import cushion
 from memaudit.audits.verify.session import Request, Session
-from memaudit.buffer import libc
+from memaudit.linux.c import libc
 from memaudit.progress import Bar
 from memaudit.ranges import Range
 from memaudit.result import Finding, Result

@@ -5,8 +5,8 @@ import os
 import struct
 from typing import NamedTuple
 
-from memaudit.buffer import libc
 from memaudit.errors import UnavailableError
+from memaudit.linux.c import libc
 
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_STOP = 1, 2, 3, 4, 6, 128
 SYSCALL_STOP = 0x85

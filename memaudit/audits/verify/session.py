@@ -10,16 +10,15 @@ from dataclasses import dataclass
 
 from memaudit.audits.verify.canary import ByTerminal, Delivery
 from memaudit.audits.verify.cushion import cushion
-from memaudit.audits.verify.family import descendants, name_of
 from memaudit.audits.verify.launch import Launch
 from memaudit.audits.verify.ptrace import WAIT_FOR_THREADS
 from memaudit.audits.verify.terminal import Terminal
 from memaudit.audits.verify.tracer import Tracer
-from memaudit.buffer import libc
+from memaudit.linux.processes import descendants, name_of
+from memaudit.linux.this_process import adopt_orphans
 from memaudit.result import Command
 from memaudit.text import decode_name
 
-_PR_SET_CHILD_SUBREAPER = 36
 _TICK_SECONDS = 0.05
 _GRACE_SECONDS = 2.0
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
@@ -52,8 +51,8 @@ class Session:
         request = self._request
         launch = Launch(request.command)
         launch.streams[1] = request.output
-        # Orphans then become our children, and so cannot slip away unseen.
-        libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        # As our children, they cannot slip away unseen.
+        adopt_orphans()
         with ExitStack() as resources:
             self._prepare(launch, resources)
             wake_up = resources.enter_context(self._signals())

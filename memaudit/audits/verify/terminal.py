@@ -10,10 +10,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from memaudit.audits.verify.canary import unread_bytes
-from memaudit.audits.verify.family import descendants
 from memaudit.audits.verify.launch import Launch
 from memaudit.buffer import LockedBuffer
 from memaudit.files import write_all
+from memaudit.linux.processes import descendants
 from memaudit.units import KIB
 
 _BLOCK = 4 * KIB

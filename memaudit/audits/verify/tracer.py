@@ -7,12 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from memaudit.audits.invoker import process_status
 from memaudit.audits.verify import ptrace
-from memaudit.audits.verify.family import name_of
 from memaudit.audits.verify.handoff import handoff_doubt
 from memaudit.capture.process import ProcessFiles
 from memaudit.errors import MemauditError
+from memaudit.linux.processes import name_of, process_status
 from memaudit.ranges import Range
 
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)

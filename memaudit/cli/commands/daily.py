@@ -31,8 +31,8 @@ def command(
     Exit codes:
       0 no news   1 old stamps or a new finding   2 error   3 inconclusive
     """
-    from memaudit.audits import gentle
-    from memaudit.audits.settings import load_settings
+    from memaudit.audits.daily import gentle
+    from memaudit.audits.daily.settings import load_settings
 
     settings = load_settings(settings_path, **overrides)
     attended = now or sys.stderr.isatty()
@@ -42,7 +42,7 @@ def command(
             if attended or as_json:
                 say("An earlier daily job is still running, so this one does nothing.")
             return 0
-        from memaudit.audits.daily import run_daily
+        from memaudit.audits.daily.job import run_daily
 
         if not attended:
             time.sleep(gentle.start_delay(settings.seconds("start_delay"), every))

@@ -1,5 +1,4 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -7,12 +6,6 @@ from memaudit.cli.options import PATH
 from memaudit.cli.output import progress_bar, say
 from memaudit.cli.scanning import check_page, read_secrets, report, scan_options
 from memaudit.errors import MemauditError
-
-if TYPE_CHECKING:
-    from memaudit.audits.needles import Query
-    from memaudit.audits.verify.session import Request
-    from memaudit.remedies.private.session import PrivateSession
-    from memaudit.result import Result
 
 
 @click.command("private", context_settings={"allow_interspersed_args": False})
@@ -64,29 +57,12 @@ def command(
             return status
         from memaudit.audits.needles import Query
         from memaudit.audits.verify.canary import delivery_for, make_canary
+        from memaudit.remedies.private.proving import verify_session
 
         secrets = read_secrets(secret_files)
         delivery = delivery_for(canary, make_canary(secrets)) if canary else None
         query = Query(secrets=secrets, rules=rules, reveal=reveal)
-        result = _verify(session, query, Request(cmd, delivery, output=2 if as_json else 1))
+        request = Request(cmd, delivery, output=2 if as_json else 1)
+        result = verify_session(session, query, request, progress_bar)
     report(result, html, as_json)
     return result.verdict
-
-
-def _verify(session: "PrivateSession", query: "Query", request: "Request") -> "Result":
-    from dataclasses import replace
-
-    from memaudit.audits.live import LiveAudit
-    from memaudit.audits.verify.machine_scope import verify_machine
-    from memaudit.result import Command, decide
-
-    ended: list[Command] = []
-    with LiveAudit(query) as live:
-        whole_session = replace(request, command=())
-        result = verify_machine(
-            live, whole_session, lambda: ended.append(session.run(request)), progress_bar
-        )
-    result.command = ended[0]
-    result.doubts += session.doubts
-    result.verdict = decide(result.verdict == "found", result.doubts)
-    return result

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from memaudit.cli.arm import arm, start_trial
-from memaudit.cli.options import PATH
+from memaudit.cli.options import PATH, page_option
 from memaudit.cli.output import progress_bar, say
 from memaudit.cli.scanning import check_page
 from memaudit.cli.trials import annotate, print_trial, what_happened
@@ -30,7 +30,7 @@ def command() -> None:
 
 @command.command()
 @click.argument("image", type=PATH, required=False)
-@click.option("--html", type=PATH, metavar="FILE", help="Also write the result as a page.")
+@page_option
 @what_happened
 def check(
     image: Path | None, html: Path | None, run_id: str | None, as_json: bool, **facts: Any

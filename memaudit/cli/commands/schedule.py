@@ -8,7 +8,7 @@ from memaudit.cli.job_options import job_options
 from memaudit.cli.options import DURATION
 
 if TYPE_CHECKING:
-    from memaudit.audits.schedule import Change
+    from memaudit.audits.daily.schedule import Change
 
 _dry_run = click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 
@@ -56,8 +56,8 @@ def install(
     Exit codes:
       0 installed   2 error, or another user could change what root would run
     """
-    from memaudit.audits import schedule, upkeep
-    from memaudit.audits.settings import load_settings
+    from memaudit.audits.daily import schedule, upkeep
+    from memaudit.audits.daily.settings import load_settings
     from memaudit.state import private_folder
 
     scheduler = scheduler or schedule.choose_scheduler()
@@ -100,7 +100,7 @@ def remove(dry_run: bool) -> None:
     Exit codes:
       0 removed, or not installed   2 error
     """
-    from memaudit.audits import schedule
+    from memaudit.audits.daily import schedule
 
     if not dry_run:
         schedule.require_root()

@@ -36,8 +36,8 @@ def command(
     """
     from memaudit import runs, state
     from memaudit.audits.needles import Query
-    from memaudit.capture.access import require_root
     from memaudit.files import exclusive
+    from memaudit.linux.access import require_root
     from memaudit.remedies.proving import wipe_and_scan
 
     check_page(html)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from memaudit.errors import UnavailableError
-from memaudit.remedies.mounts import mount, mounts
+from memaudit.linux.mounts import mount, mounts
 
 _USUAL_ROOT = Path("/sys/fs/cgroup")
 _SECONDS_FOR_SHARED_MEMORY = 10

@@ -9,8 +9,7 @@ from pathlib import Path
 import msgspec
 
 from memaudit.audits.invoker import Invoker
-from memaudit.buffer import libc
-from memaudit.remedies.mounts import check
+from memaudit.linux.c import check, libc
 from memaudit.remedies.private import servers
 from memaudit.remedies.private.overlay import RUNTIME, enter_overlay
 

@@ -12,18 +12,16 @@ from typing import TypeVar
 
 import msgspec
 
-from memaudit.buffer import libc
-from memaudit.channels.system import end_with_parent, fork
 from memaudit.errors import MemauditError
+from memaudit.linux.c import check, libc
+from memaudit.linux.this_process import end_with_parent, fork, set_name
+from memaudit.linux.zeroing import current_zeroing
 from memaudit.progress import Bar
-from memaudit.remedies.mounts import check
 from memaudit.remedies.private.cgroup import Cgroup
 from memaudit.remedies.private.enclosure import NEW_PID, Built, Plan, build
 from memaudit.remedies.private.opened import OpenedFiles
 from memaudit.remedies.wipe import drop_caches, wipe
-from memaudit.remedies.zeroing import current_zeroing
 
-_PR_SET_NAME = 15
 _TICK_SECONDS = 0.1
 
 
@@ -122,7 +120,7 @@ def _reporting(line: Connection, task: Callable[[], None]) -> bool:
 
 
 def _work(plan: Plan, bar: Bar, line: Connection) -> None:
-    libc.prctl(_PR_SET_NAME, b"memaudit-clean")
+    set_name("memaudit-clean")
     # A handler, unlike SIG_IGN, is not passed on to the servers.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)

@@ -8,8 +8,8 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-from memaudit.buffer import libc
-from memaudit.remedies.mounts import mounts
+from memaudit.linux.c import libc
+from memaudit.linux.mounts import mounts
 
 _CLOSE_ON_EXEC, _NON_BLOCKING, _UNLIMITED_QUEUE = 0x1, 0x2, 0x10
 _ADD_MARK, _WHOLE_MOUNT, _OPEN = 0x1, 0x10, 0x20

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from memaudit.buffer import libc
-from memaudit.remedies import mounts
-from memaudit.remedies.mounts import Mount, check, mount
+from memaudit.linux import mounts
+from memaudit.linux.c import check, libc
+from memaudit.linux.mounts import Mount, mount
 
 RUNTIME = Path("/run/memaudit-private")
 """The session's XDG_RUNTIME_DIR, which also holds what memaudit itself puts there."""

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from memaudit import state
-from memaudit.capture.tools import run_tool
 from memaudit.files import write_atomically
+from memaudit.linux.tools import run_tool
 
 _SOURCE = Path(__file__).with_name("scrub.c")
 # Binding late would run the linker on the very stack that is being cleared, and the compiler's

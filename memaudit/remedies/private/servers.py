@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from memaudit.audits.invoker import Invoker
-from memaudit.capture.tools import require_tool
 from memaudit.errors import MemauditError
+from memaudit.linux.tools import require_tool
 from memaudit.remedies.private.overlay import RUNTIME
 
 Environment = dict[str, str]

@@ -14,9 +14,9 @@ from memaudit.audits.invoker import Invoker, sudo_invoker
 from memaudit.audits.verify.canary import ByFile
 from memaudit.audits.verify.launch import Launch
 from memaudit.audits.verify.session import Request, Session
-from memaudit.capture.access import require_root
-from memaudit.capture.tools import require_tool
 from memaudit.errors import MemauditError
+from memaudit.linux.access import require_root
+from memaudit.linux.tools import require_tool
 from memaudit.progress import Bar
 from memaudit.remedies.private import servers
 from memaudit.remedies.private.cgroup import Cgroup

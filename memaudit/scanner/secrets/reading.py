@@ -12,9 +12,10 @@ from io import FileIO
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from memaudit.buffer import LockedBuffer, OwnFile, address_of, libc
+from memaudit.buffer import LockedBuffer, OwnFile
 from memaudit.errors import MemauditError
 from memaudit.files import write_all
+from memaudit.linux.c import address_of, libc
 from memaudit.ranges import PAGE_SIZE
 from memaudit.units import KIB, MIB, format_size
 

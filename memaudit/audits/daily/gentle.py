@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from memaudit import state
 from memaudit.errors import MemauditError
+from memaudit.linux.memory import meminfo
 from memaudit.progress import Progress
 from memaudit.units import GIB, format_duration
 
@@ -48,8 +49,7 @@ def become_idle() -> None:
 def start_delay(longest: float | None, interval: float | None) -> float:
     """Keeps guests of one host from scanning at once. Never over a tenth of the interval."""
     if longest is None:
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        longest = min(memory / GIB * _DELAY_PER_GIB, _LONGEST_DEFAULT_DELAY)
+        longest = min(meminfo()["MemTotal"] / GIB * _DELAY_PER_GIB, _LONGEST_DEFAULT_DELAY)
     return random.uniform(0, min(longest, interval / 10) if interval else longest)
 
 

@@ -5,19 +5,14 @@ import re
 from pathlib import Path
 
 from memaudit.errors import UnavailableError
+from memaudit.linux.processes import process_status
 
 _CAPABILITIES = {"CAP_SYS_MODULE": 16, "CAP_SYS_RAWIO": 17, "CAP_SYS_ADMIN": 21}
 _INITIAL_UID_MAP = ["0", "0", "4294967295"]
 
 
-def own_status(field: str) -> str:
-    """The first word of a field in /proc/self/status."""
-    status = Path("/proc/self/status").read_text(errors="replace")
-    return status.partition(f"\n{field}:")[2].split()[0]
-
-
 def require_root(capability: str) -> None:
-    held = int(own_status("CapEff"), 16)
+    held = int(process_status()["CapEff"], 16)
     needed = ("CAP_SYS_ADMIN", capability)
     missing = [name for name in needed if not held >> _CAPABILITIES[name] & 1]
     if missing and os.geteuid():

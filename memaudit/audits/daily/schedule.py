@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memaudit import state
-from memaudit.audits import job_files, trust
-from memaudit.audits.job_files import CRON_FILE, SERVICE_FILE, TIMER_FILE
-from memaudit.audits.settings import DEFAULT_PATH, Settings
-from memaudit.capture.tools import find_tool, run_tool
+from memaudit.audits import trust
+from memaudit.audits.daily import job_files
+from memaudit.audits.daily.job_files import CRON_FILE, SERVICE_FILE, TIMER_FILE
+from memaudit.audits.daily.settings import DEFAULT_PATH, Settings
 from memaudit.errors import MemauditError, UnavailableError
 from memaudit.files import write_atomically
+from memaudit.linux.tools import find_tool, run_tool
 
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 60, 366 * 86400
 _JOB_FILES = (CRON_FILE, TIMER_FILE, SERVICE_FILE)

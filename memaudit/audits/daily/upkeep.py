@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 
 from memaudit import runs, state
-from memaudit.audits.gentle import rate_limiter
-from memaudit.audits.settings import Settings
+from memaudit.audits.daily.gentle import rate_limiter
+from memaudit.audits.daily.settings import Settings
 from memaudit.capture.collectors import open_collector
 from memaudit.capture.writer import write_image
 from memaudit.channels.plan import Plan, load_plan

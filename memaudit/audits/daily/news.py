@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from memaudit.audits.settings import Settings
+from memaudit.audits.daily.settings import Settings
 from memaudit.history.known import Known, acknowledged, known_in
 from memaudit.history.timeline import time_of
 from memaudit.result import Needle, Result

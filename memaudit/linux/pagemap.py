@@ -1,4 +1,4 @@
-"""The kernel's tables of one 64-bit word a page: /proc/PID/pagemap and /proc/kpageflags."""
+"""/proc/PID/pagemap: a word for each of a process's pages."""
 
 import ctypes
 import errno
@@ -28,6 +28,13 @@ _REGIONS_PER_CALL = 512
 
 def read_words(table: int, pages: Range) -> bytes:
     return os.pread(table, pages.size // PAGE_SIZE * 8, pages.start // PAGE_SIZE * 8)
+
+
+def physical_pages(words: bytes) -> Iterator[int]:
+    """The addresses that these words of a page map give for the pages that are in RAM."""
+    return (
+        (word & FRAME_MASK) * PAGE_SIZE for word in memoryview(words).cast("Q") if word & PRESENT
+    )
 
 
 def touched_pages(pagemap: int, area: Range) -> list[Range]:

@@ -6,17 +6,27 @@ from pathlib import Path
 from memaudit.errors import UnavailableError
 from memaudit.ranges import PAGE_SIZE, Range, merge
 
+_ENTRY = re.compile(r"^ *([0-9a-f]+)-([0-9a-f]+) : (.*)$", re.MULTILINE)
 # Hot-plugged RAM is nested, and has its driver's name in brackets.
-_SYSTEM_RAM = re.compile(r"^ *([0-9a-f]+)-([0-9a-f]+) : System RAM(?: \(.*\))?$", re.MULTILINE)
+_SYSTEM_RAM = re.compile(r"System RAM( \(.*\))?")
+
+
+def read_iomem() -> str:
+    return Path("/proc/iomem").read_text(errors="replace")
+
+
+def parse_entries(iomem: str) -> list[tuple[Range, str]]:
+    found = _ENTRY.findall(iomem)
+    return [(Range(int(start, 16), int(last, 16) + 1), name) for start, last, name in found]
 
 
 def parse_ram(iomem: str) -> list[Range]:
     """Each entry of /proc/iomem that is RAM, as it stands."""
-    return [Range(int(start, 16), int(last, 16) + 1) for start, last in _SYSTEM_RAM.findall(iomem)]
+    return [entry for entry, name in parse_entries(iomem) if _SYSTEM_RAM.fullmatch(name)]
 
 
 def ram_entries() -> list[Range]:
-    entries = parse_ram(Path("/proc/iomem").read_text(errors="replace"))
+    entries = parse_ram(read_iomem())
     if not any(entry.size >= PAGE_SIZE for entry in entries):
         raise UnavailableError("/proc/iomem hides its addresses: run as root, outside a container")
     return entries

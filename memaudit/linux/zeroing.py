@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from memaudit.buffer import libc
-from memaudit.capture.boot_options import boot_switch, kernel_command_line
+from memaudit.linux.boot_options import boot_switch, kernel_command_line
+from memaudit.linux.c import libc
 
 _READ_ALL, _SIZE_OF_LOG = 3, 10
 _REPORT = re.compile(r"mem auto-init: stack:.*heap alloc:(on|off), heap free:(on|off)")

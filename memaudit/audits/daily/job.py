@@ -8,17 +8,17 @@ from pathlib import Path
 import msgspec
 
 from memaudit import runs
-from memaudit.audits import news, upkeep
-from memaudit.audits.gentle import rate_limiter
+from memaudit.audits.daily import news, upkeep
+from memaudit.audits.daily.gentle import rate_limiter
+from memaudit.audits.daily.settings import Settings
 from memaudit.audits.live import scan_machine
 from memaudit.audits.needles import Query
-from memaudit.audits.settings import Settings
 from memaudit.errors import MemauditError, explain
 from memaudit.history import store
 from memaudit.history.known import known_in
 from memaudit.history.trim import trim
 from memaudit.render.saving import save
-from memaudit.result import Result, decide
+from memaudit.result import Result
 from memaudit.scanner.secrets.reading import Secrets
 from memaudit.units import parse_size
 
@@ -84,8 +84,7 @@ def review(outcome: Outcome, result: Result, settings: Settings) -> None:
     new = known_in(result)
     with outcome.attempt("compare with earlier scans"):
         new = news.unacknowledged(result, settings)
-        result.doubts += _delivery_doubts(result)
-        result.verdict = decide(result.verdict == "found", result.doubts)
+        result.add_doubts(_delivery_doubts(result))
     outcome.findings += news.finding_lines(new)
     outcome.unacknowledged = len(new)
     with outcome.attempt("record the scan"):

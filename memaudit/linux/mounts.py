@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from memaudit.buffer import libc
+from memaudit.linux.c import check, libc
 
 READ_ONLY, NO_SETUID, NO_DEVICES, NO_EXEC = 1, 2, 4, 8
 REMOUNT, BIND, RECURSIVE, PRIVATE = 1 << 5, 1 << 12, 1 << 14, 1 << 18
@@ -21,7 +21,7 @@ def mounts() -> list[Mount]:
     """The last one at each path, parents first."""
     found = {}
     for line in Path("/proc/self/mounts").read_bytes().splitlines():
-        source, path, kind = map(_unescaped, line.split(b" ")[:3])
+        source, path, kind = map(unescaped, line.split(b" ")[:3])
         found[path] = Mount(Path(path), kind, source)
     return sorted(found.values())
 
@@ -31,11 +31,6 @@ def mount(source: str | Path, target: Path, kind: str = "", flags: int = 0, data
     check(libc.mount(*names, ctypes.c_ulong(flags), data.encode()), target)
 
 
-def check(returned: int, subject: str | Path) -> None:
-    """Raise the error of a C call that failed."""
-    if returned < 0:
-        raise OSError(number := ctypes.get_errno(), os.strerror(number), str(subject))
-
-
-def _unescaped(field: bytes) -> str:
+def unescaped(field: bytes) -> str:
+    """The kernel's tables spell white space and backslashes in octal."""
     return os.fsdecode(field.decode("unicode_escape").encode("latin-1"))

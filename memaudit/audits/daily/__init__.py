@@ -1,0 +1,1 @@
+"""The scan that a scheduler runs, and its installation."""

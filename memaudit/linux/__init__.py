@@ -1,0 +1,1 @@
+"""The running system: its C library, /proc and /sys, and its programs."""
