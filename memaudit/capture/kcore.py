@@ -10,7 +10,7 @@ from memaudit.capture.machine import DirectSource, read_fully
 from memaudit.capture.withheld import (
     FREED_UNMAPPED,
     OFFLINE,
-    SECRET,
+    ONLY_IF_BLANK,
     WithheldPages,
     freed_pages_are_unmapped,
 )
@@ -67,7 +67,7 @@ class KcoreSource(DirectSource):
             gaps += merge_gaps(
                 gap
                 for gap in self._withheld.among(whole)
-                if gap.reason != SECRET or self._is_blank(gap.start, page)
+                if gap.reason not in ONLY_IF_BLANK or self._is_blank(gap.start, page)
             )
         return merge_gaps(gaps)
 

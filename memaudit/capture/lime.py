@@ -12,6 +12,7 @@ from memaudit.capture.lime_module import lime_module
 from memaudit.capture.machine import MachineSource
 from memaudit.capture.streams import receive
 from memaudit.capture.withheld import (
+    FENCED,
     FREED_UNMAPPED,
     POISONED,
     SECRET,
@@ -83,6 +84,8 @@ def _danger(ram: list[Range]) -> str | None:
         return f"process {pid} has memory that is {SECRET}"
     if POISONED in reasons:
         return f"some memory is {POISONED}"
+    if FENCED in reasons and int(Path("/proc/sys/kernel/panic_on_warn").read_text()):
+        return "KFENCE would report its reads, and panic_on_warn is set"
     return FREED_UNMAPPED if freed_pages_are_unmapped() else None
 
 

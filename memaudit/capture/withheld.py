@@ -17,7 +17,9 @@ FREED_UNMAPPED = "debug_pagealloc unmaps freed pages"
 OFFLINE = "offline memory"
 POISONED = "poisoned by a hardware error"
 SECRET = "hidden from the kernel by memfd_secret"
-"""The flags only suggest this reason: a page that reads as anything but zeros is not hidden."""
+FENCED = "freed objects that KFENCE has unmapped (boot with kfence.sample_interval=0)"
+ONLY_IF_BLANK = (SECRET, FENCED)
+"""The flags only suggest these reasons: a page that reads as anything but zeros is not hidden."""
 
 _SECRET_FILE = "/secretmem (deleted)"
 _BATCH = 16 * MIB
@@ -34,13 +36,15 @@ class WithheldPages:
 
     def among(self, pages: Range) -> Iterator[Gap]:
         """A gap for each page."""
+        fencing = _kfence_is_sampling()
         for batch in pages.pieces(_BATCH):
             words = memoryview(read_words(self._flags, batch)).cast("Q")
-            if not any(map(_suspicion, set(words))):
+            if not any(_suspicion(flags, fencing) for flags in set(words)):
                 continue
             secrets_possible = _secret_memory_may_exist()
             for page, flags in zip(batch.pieces(PAGE_SIZE), words, strict=False):
-                if (reason := _suspicion(flags)) and (reason != SECRET or secrets_possible):
+                reason = _suspicion(flags, fencing)
+                if reason and (reason != SECRET or secrets_possible):
                     yield Gap(page.start, page.end, reason)
 
     def close(self) -> None:
@@ -64,13 +68,22 @@ def secret_memory_holder() -> int | None:
 
 
 @cache
-def _suspicion(flags: int) -> str | None:
-    """Secret memory has no flag of its own: it is a pinned page of a file that is on no disk."""
+def _suspicion(flags: int, fencing: bool) -> str | None:
     for bit, reason in _REASONS.items():
         if flags & bit:
             return reason
+    # KFENCE's objects have a slab page each. A pool that was made at boot is reserved too.
+    is_lone_slab = flags & (kpf.SLAB | kpf.COMPOUND_HEAD | kpf.COMPOUND_TAIL) == kpf.SLAB
+    if is_lone_slab and (fencing or flags & kpf.RESERVED):
+        return FENCED
+    # Secret memory has no flag of its own: it is a pinned page of a file that is on no disk.
     pinned = flags & (kpf.UNEVICTABLE | kpf.MLOCKED)
     return SECRET if pinned and not flags & (kpf.ANON | kpf.SWAPBACKED | kpf.MAPPEDTODISK) else None
+
+
+def _kfence_is_sampling() -> bool:
+    interval = Path("/sys/module/kfence/parameters/sample_interval")
+    return interval.exists() and int(interval.read_text()) != 0
 
 
 def _secret_memory_may_exist() -> bool:

@@ -185,3 +185,18 @@ def test_offline_memory_is_a_gap(boot, kernel):
     guest.output("echo offline >/sys/devices/system/memory/memory6/state")
     gaps = scan(guest)["coverage"]["gaps"]
     assert gaps == [{"start": 768 * MIB, "end": 896 * MIB, "reason": "offline memory"}]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("at_boot", [True, False])
+def test_freed_objects_that_kfence_hides_are_gaps(boot, at_boot):
+    guest = boot(kernel="6.12", lime=True, append=f"kfence.sample_interval={int(at_boot)}")
+    if not at_boot:
+        assert scan(guest)["verdict"] == "clean"
+    guest.output(f"echo {int(not at_boot)} >/sys/module/kfence/parameters/sample_interval")
+    result = scan(guest)
+    assert result["verdict"] == "inconclusive"
+    assert all("KFENCE" in gap["reason"] for gap in result["coverage"]["gaps"])
+    assert sum(gap["end"] - gap["start"] for gap in result["coverage"]["gaps"]) <= MIB
+    guest.output("echo 1 >/proc/sys/kernel/panic_on_warn")
+    assert "KFENCE" in refusal(guest, "memaudit scan --via lime")
