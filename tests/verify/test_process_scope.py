@@ -71,15 +71,13 @@ def test_a_daemon_escapes(verify):
     os.kill(int(re.search(r"pid (\d+)\) is still running", doubt)[1]), signal.SIGKILL)
 
 
-def test_handing_off_to_a_running_program_escapes(verify, tmp_path):
-    result_of(verify("stdin", "send=running.sock", "wipe"), 0)
+@pytest.mark.parametrize("habit", ["send=running.sock", "socketcall=running.sock"])
+def test_handing_off_to_a_running_program_escapes(verify, tmp_path, habit):
+    result_of(verify("stdin", habit, "wipe"), 0)
     with socket.socket(socket.AF_UNIX) as running:
         running.bind(str(tmp_path / "running.sock"))
         running.listen()
-        assert (
-            "running.sock"
-            in result_of(verify("stdin", "send=running.sock", "wipe"), 3)["doubts"][0]
-        )
+        assert "running.sock" in result_of(verify("stdin", habit, "wipe"), 3)["doubts"][0]
 
 
 def test_looks_when_a_line_appears(verify):
@@ -94,6 +92,11 @@ def test_looks_when_a_line_appears(verify):
 @pytest.mark.slow
 def test_looks_after_a_delay(verify):
     result_of(verify("stdin", "nap", "wipe", options=["--when", "1s"]), 1)
+
+
+@pytest.mark.slow
+def test_piped_input_that_is_left_unread_is_not_taken_for_the_canary(verify):
+    result_of(verify("tty", "nap", "wipe", canary="tty", input="never read\n"), 0)
 
 
 def test_a_typed_canary_is_not_echoed(verify):
@@ -134,10 +137,17 @@ def test_bad_input_gets_one_line_and_exit_2(memaudit, arguments):
     assert "internal error" not in refused.stderr
 
 
-@pytest.mark.parametrize("habits", ["shrink wipe", "map-over wipe", "fexec"])
+@pytest.mark.parametrize(
+    "habits", ["shrink wipe", "map-over wipe", "fexec", "shared wipe", "system-v wipe"]
+)
 def test_memory_that_is_discarded_in_a_rarer_way_is_read_first(verify, habits):
     assert needle(result_of(verify("stdin", *habits.split()), 1), "canary")["copies"] == 1
 
 
 def test_a_child_that_reads_the_secret_and_then_runs_a_program_is_seen(verify):
     result_of(verify("-c", "(read secret; exec /bin/true); :", program="sh"), 1)
+    result_of(verify("none", "child-reads"), 1)
+
+
+def test_shared_memory_that_was_wiped_before_it_was_unmapped_is_clean(verify):
+    result_of(verify("stdin", "shared-tidily", "wipe"), 0)

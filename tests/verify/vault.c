@@ -9,7 +9,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/shm.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 #include <sys/un.h>
 #include <termios.h>
 #include <unistd.h>
@@ -74,6 +76,29 @@ static void give_back(const char *how) {
     else mmap(pages, 8192, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
+static void share(const char *how) {
+    int segment = strcmp(how, "system-v") ? -1 : shmget(IPC_PRIVATE, 4096, 0600);
+    char *page = segment < 0 ? mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)
+                             : shmat(segment, 0, 0);
+    shmctl(segment, IPC_RMID, 0);
+    copy(page, secret);
+    if (!strcmp(how, "shared-tidily")) explicit_bzero(page, 4096);
+    segment < 0 ? munmap(page, 4096) : shmdt(page);
+}
+
+/* As a 32-bit x86 program does. */
+static void connect_through_socketcall(const char *path) {
+    struct { unsigned arguments[3]; struct sockaddr_un address; } *low =
+        mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
+    int call = 102;
+    low->address.sun_family = AF_UNIX;
+    strcpy(low->address.sun_path, path);
+    low->arguments[0] = socket(AF_UNIX, SOCK_STREAM, 0);
+    low->arguments[1] = (size_t)&low->address;
+    low->arguments[2] = sizeof low->address;
+    __asm__ volatile("int $0x80" : "+a"(call) : "b"(3), "c"(low) : "memory", "r8", "r9", "r10", "r11");
+}
+
 /* In a form that no scan looks for. */
 static void tell(void) {
     for (volatile char *each = secret; *each > ' '; each++) printf("<%d>", *each);
@@ -89,6 +114,9 @@ int main(int count, char **arguments) {
         if (!strcmp(*habit, "free-large")) free(on_heap(2000));
         if (!strcmp(*habit, "free-huge")) free(on_heap(1 << 20));
         if (!strcmp(*habit, "shrink") || !strcmp(*habit, "map-over")) give_back(*habit);
+        if (!strncmp(*habit, "shared", 6) || !strcmp(*habit, "system-v")) share(*habit);
+        if (!strncmp(*habit, "socketcall=", 11)) connect_through_socketcall(*habit + 11);
+        if (!strcmp(*habit, "child-reads") && !fork()) readv(0, &(struct iovec){secret, 99}, 1), execlp("true", "true", NULL);
         if (!strcmp(*habit, "stack")) on_stack();
         if (!strcmp(*habit, "thread")) pthread_create(&thread, 0, on_thread_heap, 0), pthread_join(thread, 0);
         if (!strcmp(*habit, "guard")) prctl(PR_SET_DUMPABLE, 0);

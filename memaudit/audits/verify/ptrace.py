@@ -20,7 +20,7 @@ _INFO = struct.Struct("=B3xI8xQQ6Q8x")
 _ENTRY = 1
 # As AUDIT_ARCH: x86-64, arm64, i386, arm. The 32-bit ones call their mmap mmap2.
 _ARCHITECTURES = (0xC000003E, 0xC00000B7, 0x40000003, 0x40000028)
-_CALL_NUMBERS = {
+_CALL_NUMBERS: dict[str, tuple[int | None, ...]] = {
     "brk": (12, 214, 45, 45),
     "connect": (42, 203, 362, 283),
     "execve": (59, 221, 11, 11),
@@ -30,7 +30,13 @@ _CALL_NUMBERS = {
     "mmap": (9, 222, 192, 192),
     "mremap": (25, 216, 163, 163),
     "munmap": (11, 215, 91, 91),
+    "pread64": (17, 67, 180, 180),
     "read": (0, 63, 3, 3),
+    "readv": (19, 65, 145, 145),
+    "recvfrom": (45, 207, 371, 292),
+    "recvmsg": (47, 212, 372, 297),
+    "shmdt": (67, 197, 398, 306),
+    "socketcall": (None, None, 102, None),
 }
 _CALL_NAMES = {
     key: name

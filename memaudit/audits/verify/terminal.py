@@ -41,6 +41,7 @@ class Terminal(ExitStack):
         self._last_output = time.monotonic()
         self._mid_line = self._spoke = False
         self._typed = 0
+        self._was_read = False
         self._echo = memoryview(b"")
 
     def attach(self, launch: Launch) -> None:
@@ -67,6 +68,7 @@ class Terminal(ExitStack):
             if self.seen and self._awaited:
                 self._awaited = None
                 return
+        self._was_read |= bool(self._typed) and not self._unread()
         if 0 in self.descriptors and self._may_pass_input() and select.select([0], [], [], 0)[0]:
             self._relay_input()
         if self._line is not None and self._is_prompting():
@@ -79,13 +81,13 @@ class Terminal(ExitStack):
         return self.descriptors if self._may_pass_input() else [self._master]
 
     def doubts(self) -> list[str]:
-        if self._line is None or (self._typed and (self._typed > 1 or not self._unread())):
+        if self._line is None or self._was_read or (self._typed and not self._unread()):
             return []
         return ["the command never read the canary from its terminal"]
 
     def _may_pass_input(self) -> bool:
         """Input from a file or a pipe would otherwise answer the prompt in the canary's place."""
-        return bool(self._typed) or os.isatty(0)
+        return self._was_read or os.isatty(0)
 
     def _relay_output(self) -> bool:
         fresh = self._buffer[self._overlap :]
@@ -135,6 +137,8 @@ class Terminal(ExitStack):
         return int(termios.tcgetattr(self._slave)[tty.LFLAG])
 
     def _unread(self) -> bool:
+        # Polling makes the kernel deliver what is still on its way.
+        select.select([self._slave], [], [], 0)
         return unread_bytes(self._slave) > 1
 
     def _close(self) -> None:

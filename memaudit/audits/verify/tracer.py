@@ -17,6 +17,9 @@ from memaudit.ranges import Range
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _MADV_DONTNEED_LOCKED, _MAP_FIXED = 24, 0x10
 _DISCARDING = (mmap.MADV_DONTNEED, mmap.MADV_FREE, _MADV_DONTNEED_LOCKED)
+_READING = ("read", "readv", "pread64", "recvfrom", "recvmsg")
+# 32-bit x86 programs make these through one system call (linux/net.h).
+_SOCKETCALLS = {3: "connect", 10: "recvfrom", 12: "recvfrom", 17: "recvmsg"}
 _SOCKADDR_LIMIT = 128
 _PATH_LIMIT = 4096
 
@@ -69,6 +72,9 @@ class Process:
             return Range(address, end) if address < end else None
         if call == "mremap" and third < size:
             return Range(address + third, address + size)
+        if call == "shmdt" and self.files:
+            with suppress(OSError):
+                return next((each for each in self.files.mappings() if each.start == address), None)
         discards = {"munmap": True, "madvise": third in _DISCARDING, "mmap": flags & _MAP_FIXED}
         return Range(address, address + size) if discards.get(call) else None
 
@@ -130,7 +136,7 @@ class Tracer:
     def _on_call(self, process: Process, tid: int, call: str, arguments: list[int]) -> None:
         if call == "exit":
             self._leaving_alone.add(tid)
-        elif call == "read":
+        elif call in _READING:
             # The first process is a copy of this one, and reads only its signal to start.
             process.has_own_data |= process.pid != self._first_pid
         elif call in ("execve", "execveat"):
@@ -138,6 +144,9 @@ class Tracer:
             if process.has_own_data and (call == "execveat" or process.can_run(arguments[0])):
                 self._inspect(process)
                 process.inspected_for_exec = True
+        elif call == "socketcall" and arguments[0] in _SOCKETCALLS:
+            own = memoryview(process.read(arguments[1], 12).ljust(12, b"\0")).cast("I")
+            self._on_call(process, tid, _SOCKETCALLS[arguments[0]], own.tolist())
         elif call == "connect":
             address = process.read(arguments[1], min(arguments[2], _SOCKADDR_LIMIT))
             self.doubts += filter(None, [handoff_doubt(process.pid, address, self._processes)])
