@@ -18,20 +18,26 @@ _MAP_COPY_LIMIT = 64
 
 class Machine(NamedTuple):
     base: int
-    low_size: int = TO_THE_END
-    """How much RAM lies below the PCI hole."""
+    holes: tuple[Range, ...] = ()
+    """Addresses that are kept for devices. RAM carries on above each."""
     split_from: int = 0
     """Less RAM than this is not split."""
     snapshot_mark: int | None = None
     """A page that the hypervisor fills at boot and that the guest never writes."""
 
 
+def _pci_hole(start: int) -> Range:
+    return Range(start, _HIGH_RAM)
+
+
 MACHINES = {
-    "q35": Machine(0, 0x80000000, 0xB0000000),
-    "pc": Machine(0, 0xC0000000, 0xE0000000),
+    "q35": Machine(0, (_pci_hole(0x80000000),), 0xB0000000),
+    "pc": Machine(0, (_pci_hole(0xC0000000),), 0xE0000000),
     # Firecracker puts a descriptor table in the first page, or on arm64 the kernel at 2 MiB.
-    "firecracker": Machine(0, 0xC0000000, snapshot_mark=0),
-    "firecracker-1.12": Machine(0, 0xD0000000, snapshot_mark=0),
+    "firecracker": Machine(
+        0, (_pci_hole(0xC0000000), Range(256 * GIB, 512 * GIB)), snapshot_mark=0
+    ),
+    "firecracker-1.12": Machine(0, (_pci_hole(0xD0000000),), snapshot_mark=0),
     "arm64-virt": Machine(0x40000000),
     "arm64-firecracker": Machine(0x80000000, snapshot_mark=0x80300000),
 }
@@ -53,11 +59,14 @@ def joined_layout(ram: Sequence[Range], contents: Contents, image: Source) -> It
 
 def machine_layout(machine: Machine, contents: Contents, image: Source) -> Iterator[Extent]:
     size = contents.size or contents.random_access().size or 0
-    if size <= machine.low_size or size < machine.split_from:
-        yield Extent(machine.base, TO_THE_END, 0)
-    else:
-        yield Extent(machine.base, machine.low_size, 0)
-        yield Extent(_HIGH_RAM, TO_THE_END, machine.low_size)
+    address, offset = machine.base, 0
+    for hole in machine.holes:
+        below = hole.start - address
+        if size <= offset + below or size < machine.split_from:
+            break
+        yield Extent(address, below, offset)
+        address, offset = hole.end, offset + below
+    yield Extent(address, TO_THE_END, offset)
 
 
 def recognise_machine(contents: Contents) -> Machine | None:
@@ -69,7 +78,7 @@ def recognise_machine(contents: Contents) -> Machine | None:
     for high_size in _ram_sizes(first_megabyte, _HIGH_RAM):
         low_size = contents.size - high_size
         if any(0 <= low_size - end < _FIRMWARE_RESERVE for end in low_ends):
-            return Machine(0, low_size)
+            return Machine(0, (_pci_hole(low_size),))
     return None
 
 

@@ -12,6 +12,7 @@ import memaudit
 from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
 from memaudit.images import decoded
+from memaudit.images.flat import MACHINES
 from memaudit.images.opening import open_image
 from tests import builders
 from tests.images.containers import CONTAINERS, flattened, kdump, swap_area, vmware_state, zstd
@@ -136,6 +137,14 @@ def test_firecrackers_memory_skips_the_pci_hole(tmp_path, machine, low_size):
         file.seek(low_size + 4000)
         file.write(STAMPS)
     assert places(scan_image(Query(), tmp_path / "memory", machine=machine)) == PLANTED
+
+
+def test_a_large_firecracker_guest_has_a_second_hole(tmp_path):
+    with (tmp_path / "memory").open("wb") as file:
+        file.truncate(300 << 30)
+    with open_image(tmp_path / "memory", machine=MACHINES["firecracker"]) as image:
+        gibibytes = [(each.start >> 30, each.end >> 30) for each in image.ranges]
+    assert gibibytes == [(0, 3), (4, 256), (512, 557)]
 
 
 @pytest.mark.parametrize(("name", "verdict"), [(b"VBCORE", "clean"), (b"OTHER!", "inconclusive")])
