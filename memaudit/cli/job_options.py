@@ -1,6 +1,5 @@
 """The options that `schedule install` passes on to `daily`."""
 
-
 import click
 
 from memaudit.cli.options import PATH, Parsed, together

@@ -10,6 +10,7 @@ import numpy as np
 
 from memaudit.errors import UnavailableError, UnreadableError
 from memaudit.images.source import Source
+from memaudit.kernel.completeness import judge_completeness
 from memaudit.kernel.damage import DAMAGE
 from memaudit.kernel.kernel import Kernel
 from memaudit.kernel.memory import Memory
@@ -62,6 +63,7 @@ def search_for_kernel(
         done += piece.size
         progress(done, source.expected_size)
     source.finish()
+    judge_completeness(source, note_pages)
     return open_kernel(source, note_pages, vmlinux)
 
 

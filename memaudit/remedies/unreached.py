@@ -1,6 +1,5 @@
 """Which free pages a wipe has yet to overwrite, by /proc/kpageflags."""
 
-
 import numpy as np
 
 from memaudit.linux.page_flags import (

@@ -45,10 +45,10 @@ def prepared(step: Step | None) -> Iterator[None]:
             _load_kernel()
             undo.callback(_kexec, "--unload")
         elif step and step.event == "soft-off":
+            # Only tried: an alarm that a kill left set would wake the machine unasked.
             _set_alarm(step.off_seconds + LONGEST_OFF)
+            _ALARM.write_text("0")
             undo.callback(_ALARM.write_text, "0")
-            if systemd_runs():
-                units.install_alarm(_ALARM, round(step.off_seconds))
         yield
         undo.pop_all()
 
@@ -63,6 +63,8 @@ def trigger(step: Step) -> None:
         with suppress(OSError):
             Path("/sys/kernel/reboot/mode").write_text("warm")
     if step.event == "soft-off":
+        if systemd_runs():
+            units.install_alarm(_ALARM, round(step.off_seconds))
         # Under systemd this one is a fallback: the unit sets the real one.
         _set_alarm(step.off_seconds + (SHUTDOWN_SECONDS if systemd_runs() else 0))
     action = {"warm": "reboot", "kexec": "kexec", "soft-off": "poweroff"}[step.event]

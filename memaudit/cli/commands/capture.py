@@ -43,7 +43,7 @@ def command(
 
     \b
     Exit codes:
-      0 written   2 error, and no image
+      0 written   2 error. OUT exists only if it is whole
     """
     import msgspec
 
