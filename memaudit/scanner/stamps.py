@@ -1,10 +1,11 @@
 """Find and validate stamps, in every form that docs/stamps.md lists."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import stringzilla
+from ahocorasick_rs import BytesAhoCorasick
 
 from memaudit import stamp
 from memaudit.arrays import (
@@ -22,19 +23,29 @@ from memaudit.units import KIB
 
 # Every form holds one pixel that is all magic. That pixel is a stamp's anchor.
 _ANCHOR = stamp.MAGIC[:3]
+# Given one pattern, this is Rust's memmem, which keeps up with the memory bus.
+_find_anchors = BytesAhoCorasick([_ANCHOR]).find_matches_as_indexes
 # Large enough to pay for NumPy's calls; small enough that its temporaries disturb little.
 _CHUNK = 512 * KIB
-_BLANK = bytes(512 * KIB)
+_SHORTEST_SEARCH, _LONGEST_SEARCH = 2 * KIB, 256 * KIB
 _SHORTEST_SOLID = 1024
 _FALSE_ANCHORS_TO_SKIP = 16
-_FORMAT = bytes([stamp.FORMAT_BYTE])
 _FORMAT_INDEX = len(stamp.MAGIC)
 
 
-class _Form(NamedTuple):
+@dataclass
+class _Form:
     number: int
     offsets: Positions
     """Where each byte of the stamp lies, from its anchor."""
+
+    @cached_property
+    def first(self) -> int:
+        return int(self.offsets.min())
+
+    @cached_property
+    def last(self) -> int:
+        return int(self.offsets.max())
 
 
 def _pixel_forms() -> Iterator[_Form]:
@@ -50,7 +61,8 @@ def _pixel_forms() -> Iterator[_Form]:
 
 _PLAIN = _Form(FORMS.index("plain"), np.arange(stamp.SIZE))
 _PIXEL_FORMS = list(_pixel_forms())
-_FORMAT_OFFSETS = {int(form.offsets[_FORMAT_INDEX]) for form in (_PLAIN, *_PIXEL_FORMS)}
+_FORMAT_OFFSETS = [int(form.offsets[_FORMAT_INDEX]) for form in (_PLAIN, *_PIXEL_FORMS)]
+_NEAREST_FORMAT, _FARTHEST_FORMAT = min(_FORMAT_OFFSETS), max(_FORMAT_OFFSETS)
 
 
 class StampMatcher:
@@ -62,15 +74,9 @@ class StampMatcher:
         self._trace = trace
 
     def match(self, window: Window, tally: Tally) -> None:
-        for part in _parts_with_data(window):
-            self._match_part(part, tally)
-
-    def _match_part(self, window: Window, tally: Tally) -> None:
-        text = stringzilla.Str(window.data)
         data = np.frombuffer(window.data, np.uint8)
         position = window.start
-        limit = min(window.stop + len(_ANCHOR) - 1, len(data))
-        while position < window.stop and (start := _next_anchor(text, position, limit)) >= 0:
+        while (start := _next_anchor(window.data, position, window.stop)) < window.stop:
             stop = min(start + _CHUNK, window.stop)
             position = self._match_solid(window.address, data, start, stop, tally)
             if position == start:
@@ -92,32 +98,25 @@ class StampMatcher:
         return end
 
     def _match_scattered(self, base: int, data: Bytes, start: int, stop: int, tally: Tally) -> None:
-        anchors = _likely_anchors(data, start, stop)
+        marks = _format_bytes(data, start, stop)
         for form in (_PLAIN, *_PIXEL_FORMS):
-            if not len(anchors):
+            if not len(marks):
                 return
-            low = np.searchsorted(anchors, -form.offsets.min())
-            fitting = anchors[low : np.searchsorted(anchors, len(data) - form.offsets.max())]
-            likely = fitting[data[fitting + form.offsets[_FORMAT_INDEX]] == stamp.FORMAT_BYTE]
-            # A damaged plain stamp has anchors for every form, but not the rest of their magic.
-            for offset in set(form.offsets[:_FORMAT_INDEX].tolist()) - set(range(len(_ANCHOR))):
-                likely = likely[data[likely + offset] == stamp.MAGIC_BYTE]
-            if not len(likely):
+            chosen = _with_magic(data, marks, form, start, stop)
+            if not len(chosen):
                 continue
-            words = _gather(data, likely, form)
-            valid = stamp.are_valid(*words)
-            if valid.any():
-                likely = likely[valid]
-                self._record(base, likely, [each[valid] for each in words], form, tally)
-                if form is _PLAIN:
-                    anchors = _outside_magic(anchors, likely)
+            anchors = marks[chosen] - form.offsets[_FORMAT_INDEX]
+            words = _gather(data, anchors, form)
+            if (valid := stamp.are_valid(*words)).any():
+                self._record(base, anchors[valid], [each[valid] for each in words], form, tally)
+                marks = np.delete(marks, chosen[valid])
 
     def _record(
         self, base: int, anchors: Positions, words: Sequence[Words], form: _Form, tally: Tally
     ) -> None:
         head, label, _, check = words
-        base += int(form.offsets.min())
-        size = int(np.ptp(form.offsets)) + 1
+        base += form.first
+        size = form.last - form.first + 1
         # From here on the work follows runs of consecutive stamps, not stamps.
         firsts, counts = runs_between(
             ~stamp.are_consecutive(head, label) | (np.diff(anchors) != size)
@@ -141,27 +140,20 @@ class StampMatcher:
                 tally.add_tracers(key, np.column_stack(columns).view(TRACER).ravel())
 
 
-def _parts_with_data(window: Window) -> Iterator[Window]:
-    """Much of RAM is zeros, and comparing is faster than searching."""
-    start = window.start
-    for edge in range(window.start, window.stop, len(_BLANK)):
-        end = min(edge + len(_BLANK), window.stop)
-        if _BLANK.startswith(window.data[edge:end]):
-            if start < edge:
-                yield window._replace(start=start, stop=edge)
-            start = end
-    if start < window.stop:
-        yield window._replace(start=start)
-
-
-def _next_anchor(text: stringzilla.Str, position: int, limit: int) -> int:
-    """Or -1. Passes over a few that chance has made, since each would cost a whole chunk."""
-    start: int = text.find(_ANCHOR, position, limit)
-    for _ in range(_FALSE_ANCHORS_TO_SKIP):
-        if start < 0 or text.find(_FORMAT, start, start + max(_FORMAT_OFFSETS) + 1) >= 0:
-            break
-        start = text.find(_ANCHOR, start + 1, limit)
-    return start
+def _next_anchor(data: memoryview, position: int, stop: int) -> int:
+    """Or `stop`. Passes over a few that chance has made, since each would cost a whole chunk."""
+    # Each search lists all its matches, so it starts short: stamps come in crowds.
+    size = _SHORTEST_SEARCH
+    while position < stop:
+        end = min(position + size, stop)
+        matches = _find_anchors(data[position : end + len(_ANCHOR) - 1])
+        for number, (_, first, last) in enumerate(matches):
+            # Matches do not overlap, so the true anchor may start at any byte of one.
+            following = data[position + first : position + last + _FARTHEST_FORMAT]
+            if number == _FALSE_ANCHORS_TO_SKIP or stamp.FORMAT_BYTE in following:
+                return position + first
+        position, size = end, min(8 * size, _LONGEST_SEARCH)
+    return stop
 
 
 def _lowest(ranks: Words, among: Positions) -> Positions:
@@ -172,27 +164,29 @@ def _lowest(ranks: Words, among: Positions) -> Positions:
     return np.take(among, sort_order(ranks[among])[:TRACERS_PER_NEEDLE])
 
 
-def _likely_anchors(data: Bytes, start: int, stop: int) -> Positions:
-    """Three magic bytes with the format byte near. A grey picture has only the former."""
-    size = min(stop, len(data) - max(_FORMAT_OFFSETS)) - start
-    if size <= 0:
-        return np.empty(0, np.intp)
-    part = data[start : start + size + max(_FORMAT_OFFSETS)]
-    is_magic, is_format = part == stamp.MAGIC_BYTE, part == stamp.FORMAT_BYTE
-    likely = np.zeros(size, np.bool_)
-    for offset in _FORMAT_OFFSETS:
-        likely |= is_format[offset : offset + size]
-    for offset in range(len(_ANCHOR)):
-        likely &= is_magic[offset : offset + size]
-    return np.flatnonzero(likely) + start
+def _format_bytes(data: Bytes, start: int, stop: int) -> Positions:
+    """Those that may belong to an anchor in this stretch. A stamp has one, and three anchors."""
+    first = start + _NEAREST_FORMAT
+    marks = np.flatnonzero(data[first : stop + _FARTHEST_FORMAT] == stamp.FORMAT_BYTE) + first
+    follows_magic = np.zeros(len(marks), np.bool_)
+    for distance in range(_NEAREST_FORMAT, _FARTHEST_FORMAT + 1, len(_ANCHOR)):
+        follows_magic |= data.take(marks - distance, mode="clip") == stamp.MAGIC_BYTE
+    return marks.compress(follows_magic)
 
 
-def _outside_magic(anchors: Positions, plain_stamps: Positions) -> Positions:
-    """A plain stamp's magic holds three anchors, which no other form can use."""
-    taken = np.zeros(anchors[-1] - anchors[0] + len(stamp.MAGIC), np.bool_)
-    for offset in range(len(stamp.MAGIC) - len(_ANCHOR) + 1):
-        taken[plain_stamps + (offset - anchors[0])] = True
-    return np.compress(~taken[anchors - anchors[0]], anchors)
+def _with_magic(data: Bytes, marks: Positions, form: _Form, start: int, stop: int) -> Positions:
+    """Which of `marks` have this form's magic, and its anchor in the stretch."""
+    *magic, distance = form.offsets[: _FORMAT_INDEX + 1].tolist()
+    first, last = max(start, -form.first), min(stop, len(data) - form.last)
+    low, high = marks.searchsorted((first + distance, last + distance))
+    starts = marks[low:high] - (distance - form.first)
+    matching = np.ones(len(starts), np.bool_)
+    for offset in reversed(magic):
+        matching &= data[offset - form.first :].take(starts) == stamp.MAGIC_BYTE
+        if not matching.any():
+            break
+    chosen: Positions = matching.nonzero()[0] + low
+    return chosen
 
 
 def _gather(data: Bytes, anchors: Positions, form: _Form) -> list[Words]:

@@ -10,6 +10,9 @@ from memaudit import stamp
 from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
 from memaudit.scanner import engine
+from memaudit.scanner.stamps import StampMatcher
+from memaudit.scanner.tally import Tally
+from memaudit.scanner.window import Window
 from tests import builders
 
 MIB = 1 << 20
@@ -131,3 +134,19 @@ def test_a_lone_stamp_between_blank_stretches_and_after_chance_anchors(scan, shi
     chance = b"\x9a\x9a\x9a......" * (48 + shift)
     memory[3 * MIB - len(chance) : 3 * MIB + 32] = chance + builders.stamps(1)
     assert [each.address for each in scan(bytes(memory)).findings] == [MIB + shift, 3 * MIB]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lone_stamp_in_any_form_is_found_behind_stray_magic_at_the_edge_of_a_search(seed):
+    rng, three = random.Random(seed), builders.stamps(3)
+    for _ in range(300):
+        # Of three stamps in pixels, each has another phase. The others lose their magic.
+        kept = rng.randrange(3)
+        data = bytes(32 * kept) + three[32 * kept :][:32] + bytes(64 - 32 * kept)
+        if pixels := rng.choice([None, (b"\0", False), (b"\x9a", True), (b"", True)]):
+            data = builders.as_pixels(data, padding=pixels[0], swapped=pixels[1])
+        data = data.lstrip(b"\0")
+        edge = rng.choice([2, 18, 146, 402]) * 1024
+        memory = bytes(edge - rng.randrange(16)) + b"\x9a" * rng.randrange(6) + data + bytes(8)
+        StampMatcher().match(Window(0, memoryview(memory), 0, len(memory)), tally := Tally())
+        assert [hits["count"].tolist() for hits in tally.hits] == [[1]]
