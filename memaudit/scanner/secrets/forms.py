@@ -28,6 +28,10 @@ def _byte_table(encoded: Iterable[str]) -> list[bytes]:
 
 _STANDARD, _URL_SAFE = (bytes.maketrans(b"+/", last_two) for last_two in (b"+/", b"-_"))
 _EVERY_BYTE = [bytes([value]) for value in range(256)]
+_WIDE = {"utf-16le": 2, "utf-16be": 2, "utf-32le": 4, "utf-32be": 4}
+_ASCII_TABLES = {name: [chr(value).encode(name) for value in range(128)] for name in _WIDE}
+# Fewer than the shortest secret.
+_BYTES_TO_BASE64_AT_ONCE = 6
 _HEX_TABLES = [_byte_table(format(value, case) for value in range(256)) for case in ("02x", "02X")]
 # Encoders disagree on what is safe: RFC 3986, forms, paths, and JavaScript's encodeURIComponent.
 _URL_TABLES = [
@@ -45,10 +49,8 @@ def forms(secret: Secret) -> Iterator[Form]:
     value = secret.value
     yield Form("utf-8" if secret.is_text else "bytes", FRAGMENT, _through(_EVERY_BYTE, value))
     if secret.is_text:
-        for width in (2, 4):
-            for order in ("le", "be"):
-                name = f"utf-{8 * width}{order}"
-                yield Form(name, FRAGMENT * width, _encoded(value, name), width)
+        for name, width in _WIDE.items():
+            yield Form(name, FRAGMENT * width, _encoded(value, name), width)
     for table in _HEX_TABLES:
         yield Form("hex", FRAGMENT * 2, _through(table, value))
     for table in _URL_TABLES:
@@ -64,12 +66,14 @@ def _through(table: list[bytes], value: memoryview) -> Iterator[bytes]:
 
 
 def _encoded(value: memoryview, encoding: str) -> Iterator[bytes]:
+    if max(value) < len(table := _ASCII_TABLES[encoding]):
+        return _through(table, value)
     return (each.encode(encoding) for each in characters(value))
 
 
 def _base64(value: memoryview, offset: int, alphabet: bytes) -> Iterator[bytes]:
     """After `offset` other bytes, and without the characters that depend on its neighbours."""
-    for start in range(-offset, len(value), 3):
+    for start in range(-offset, len(value), _BYTES_TO_BASE64_AT_ONCE):
         before = max(-start, 0)
-        group = bytes(before) + value[start + before : start + 3]
+        group = bytes(before) + value[start + before : start + _BYTES_TO_BASE64_AT_ONCE]
         yield b2a_base64(group).translate(alphabet)[-(-before * 4 // 3) : len(group) * 4 // 3]

@@ -13,14 +13,15 @@ from memaudit.arrays import Bytes, Positions, expand_runs, is_blank, words_at_ev
 from memaudit.errors import MemauditError
 from memaudit.ranges import PAGE_SIZE
 from memaudit.scanner.secrets.forms import FRAGMENT
-from memaudit.scanner.secrets.patterns import GramFilter, GramIndex, Patterns
+from memaudit.scanner.secrets.grams import GramIndex, GramSieve
+from memaudit.scanner.secrets.patterns import Patterns
 from memaudit.scanner.secrets.reading import Secrets
 from memaudit.scanner.tally import FIRST_SECRET, EdgePiece, Tally, make_hits
 from memaudit.scanner.window import Window
 from memaudit.sorting import sort_order
 
 _SAMPLE_WIDTH = 5
-_WORDS_AT_ONCE = 16384
+_WORDS_AT_ONCE = 32768
 _CANDIDATES_AT_ONCE = 4096
 
 _Matches = NDArray[np.intp]
@@ -34,12 +35,11 @@ class SecretMatcher:
         self._phases = (0,) if patterns.sizes.min() >= FRAGMENT else (0, 4)
         samples = _thinned(patterns, patterns.gram_positions(_SAMPLE_WIDTH))
         self._require_every_alignment(samples, secrets)
-        self._samples = GramFilter(patterns, _SAMPLE_WIDTH, samples)
+        self._samples = GramSieve(patterns, _SAMPLE_WIDTH, samples, _WORDS_AT_ONCE)
         self._words = GramIndex(patterns, 8, patterns.gram_positions(8))
         self._halves = {8: self._words}
         if patterns.sizes.min() < 16:
             self._halves[4] = GramIndex(patterns, 4, patterns.gram_positions(4, shorter_than=16))
-        self._hashes = np.frombuffer(secrets.allocate(8 * _WORDS_AT_ONCE), np.uint64)
 
     def _require_every_alignment(self, samples: Positions, secrets: Secrets) -> None:
         """Blank words are never sampled, so a key that is nearly all blank could be missed."""
@@ -74,7 +74,6 @@ class SecretMatcher:
         tally.hits.append(make_hits(window.address, starts, needles, sizes, forms, whole=whole))
 
     def _passing_samples(self, data: Bytes) -> Iterator[Positions]:
-        gram = self._samples
         # The last word may not be aligned, so it is always looked at.
         found, count = [np.array([len(data) - 8])], 0
         # NumPy would copy words that are not aligned in memory, as those of an ELF file may be.
@@ -84,11 +83,9 @@ class SecretMatcher:
                 part = words[first : first + _WORDS_AT_ONCE]
                 if is_blank(part):
                     continue
-                hashes = np.multiply(part, gram.multiplier, out=self._hashes[: len(part)])
-                hashes >>= gram.shift
-                passing = gram.table.take(hashes.view(np.intp), mode="wrap").nonzero()[0]
-                found.append(passing * 8 + (first * 8 + phase))
-                count += len(passing)
+                if len(passing := self._samples.sift(part)):
+                    found.append(passing * 8 + (first * 8 + phase))
+                    count += len(passing)
                 if count >= _CANDIDATES_AT_ONCE:
                     yield np.concatenate(found)
                     found, count = [], 0
