@@ -27,6 +27,7 @@ _STEP = 4 * MIB
 _LEAST_HEADROOM = 64 * MIB
 _ASSUMED_CACHE = 32 * MIB
 _LEAST_READ_BACK = 0.99
+_ATTEMPTS = 5
 
 
 def plant_reserved(series: Series, ranges: list[Range], progress: Progress) -> Frames:
@@ -70,43 +71,62 @@ def plant_free(series: Series, limit: int | None, progress: Progress) -> Iterato
     # So that only one set of caches ever holds a stamp.
     with on_one_cpu() as processor, Path("/proc/self/pagemap").open("rb", 0) as pagemap:
         sweep = np.ones(min(2 * _cache_size(processor), _spare() // 4), np.uint8)
-        size = min(limit or _spare(), _spare()) // PAGE_SIZE * PAGE_SIZE
-        if size <= 0:
+        taken = _FreeMemory(series, min(limit or _spare(), _spare()), pagemap.fileno())
+        taken.fill(progress)
+        for _ in range(_ATTEMPTS):
+            # User space has no portable way to flush a cache but to fill it with something else.
+            for _ in range(2):
+                sweep += 1
+            frames = taken.read_back_and_mend(progress)
+            if (good := len(frames) * PAGE_SIZE) >= _LEAST_READ_BACK * taken.filled:
+                break
+        else:
+            sizes = f"{format_size(good)} of {format_size(taken.filled)}"
+            raise MemauditError(f"only {sizes} read back: reserve a range")
+    yield frames
+
+
+class _FreeMemory:
+    def __init__(self, series: Series, size: int, pagemap: int) -> None:
+        if size < PAGE_SIZE:
             raise MemauditError(
                 "too little RAM is free to test: close programs, or reserve a range"
             )
-        memory = anonymous_memory(size)
-        view, base = memoryview(memory), address_of(memory)
+        self._series, self._pagemap = series, pagemap
+        self._view = memoryview(anonymous_memory(size - size % PAGE_SIZE))
+        self._base = address_of(self._view)
+        self.filled = 0
 
-        def blocks(part: Range) -> Iterator[tuple[memoryview, Frames]]:
-            for block in part.pieces(_BLOCK_SIZE):
-                words = read_words(pagemap.fileno(), Range(base + block.start, base + block.end))
-                frames = np.frombuffer(words, "<u8") & np.uint64(FRAME_MASK)
-                yield view[block.start : block.end], frames.astype(np.uint32)
-
-        filled = 0
-        for step in Range(0, size).pieces(_STEP):
+    def fill(self, progress: Progress) -> None:
+        for step in Range(0, len(self._view)).pieces(_STEP):
             # Others may have taken their share meanwhile.
-            if filled and _spare() < step.size:
+            if self.filled and _spare() < step.size:
                 break
-            _make_resident(base + step.start, step.size)
-            for block, frames in blocks(step):
-                pages.write(block, series, frames)
-            progress(filled := step.end, 2 * size)
-        # User space has no portable way to flush a cache but to fill it with something else.
-        for _ in range(2):
-            sweep += 1
+            _make_resident(self._base + step.start, step.size)
+            for block, frames in self._blocks(step):
+                pages.write(block, self._series, frames)
+            self.filled = step.end
+            progress(self.filled, 2 * len(self._view))
+
+    def read_back_and_mend(self, progress: Progress) -> Frames:
+        """The sorted pages that hold their own stamps. One that the kernel has moved does not."""
         kept = []
-        for block, frames in blocks(Range(0, filled)):
-            # A page that the kernel has moved since holds another address's stamps.
-            kept.append(frames[pages.read_back(block, series, frames)])
-            progress(filled + len(kept) * _BLOCK_SIZE, 2 * filled)
-    frames = np.sort(np.concatenate(kept))
-    if (good := len(frames) * PAGE_SIZE) < _LEAST_READ_BACK * filled:
-        raise MemauditError(
-            f"only {format_size(good)} of {format_size(filled)} read back: reserve a range"
-        )
-    yield frames
+        for block, frames in self._blocks(Range(0, self.filled)):
+            is_right = pages.read_back(block, self._series, frames)
+            kept.append(frames[is_right])
+            for index in np.flatnonzero(~is_right).tolist():
+                page = block[index * PAGE_SIZE :][:PAGE_SIZE]
+                pages.write(page, self._series, frames[index : index + 1])
+            progress(self.filled + len(kept) * _BLOCK_SIZE, 2 * self.filled)
+        return np.sort(np.concatenate(kept))
+
+    def _blocks(self, part: Range) -> Iterator[tuple[memoryview, Frames]]:
+        for block in part.pieces(_BLOCK_SIZE):
+            words = read_words(
+                self._pagemap, Range(self._base + block.start, self._base + block.end)
+            )
+            frames = np.frombuffer(words, "<u8") & np.uint64(FRAME_MASK)
+            yield self._view[block.start : block.end], frames.astype(np.uint32)
 
 
 def _spare() -> int:
