@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
@@ -70,11 +69,10 @@ class LockedBytes(_OwnMemory):
 class OwnFile(_OwnMemory):
     """The page cache of a file that we were told to read, such as the list of secrets.
 
-    That copy is no finding. On exit it is evicted, if it is clean and on a disk.
+    That copy is no finding, for as long as this object lives.
     """
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor = os.dup(descriptor)
         self._memory = mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY)
         address = address_of(self._memory)
         # Locking a private mapping that can be written would copy it.
@@ -84,5 +82,3 @@ class OwnFile(_OwnMemory):
     def __exit__(self, *_: object) -> None:
         _buffers.discard(self)
         self._memory.close()
-        os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-        os.close(self._descriptor)

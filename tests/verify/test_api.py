@@ -1,4 +1,7 @@
+import gc
+import gzip
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +19,16 @@ def test_scan_gives_the_result_object(tmp_path):
     assert [needle.copies for needle in result.needles] == [5, 1, 1]
     with pytest.raises(memaudit.MemauditError, match="too short"):
         memaudit.scan(image, secrets="short")
+
+
+def test_scans_leave_no_descriptor_open(tmp_path):
+    def open_after_a_scan():
+        memaudit.scan(tmp_path / "image", secrets=SECRET, rules="shadow")
+        gc.collect()
+        return len(list(Path("/proc/self/fd").iterdir()))
+
+    (tmp_path / "image").write_bytes(gzip.compress(builders.stamps(5)))
+    assert open_after_a_scan() == open_after_a_scan()
 
 
 def test_the_fixture_tells_a_leaky_command_from_a_tidy_one(assert_no_trace, vault, tmp_path):

@@ -83,7 +83,7 @@ class Secrets(ExitStack):
             if not 0 < size <= TOTAL_LIMIT:
                 size = (_prompt if file.isatty() else _read_all)(descriptor, buffer)
             elif not _read_past_the_cache(descriptor, buffer, size):
-                self.enter_context(OwnFile(descriptor))
+                self._own_then_evict(descriptor)
                 size = _read_all(descriptor, buffer)
             text = buffer[:size]
         try:
@@ -91,6 +91,11 @@ class Secrets(ExitStack):
         except MemauditError as error:
             raise MemauditError(f"{path}: {error}") from None
         return self
+
+    def _own_then_evict(self, descriptor: int) -> None:
+        kept = self.enter_context(FileIO(os.dup(descriptor)))
+        self.callback(os.posix_fadvise, kept.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        self.enter_context(OwnFile(descriptor))
 
     def _add_lines(self, text: memoryview) -> None:
         if len(text) > TOTAL_LIMIT:
