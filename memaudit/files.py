@@ -41,6 +41,14 @@ def read_text(path: Path, limit: int = TEXT_FILE_LIMIT) -> str:
     return text
 
 
+def read_record(path: Path, model: type[T], limit: int = TEXT_FILE_LIMIT) -> T:
+    """A JSON file that memaudit itself wrote."""
+    try:
+        return msgspec.json.decode(read_text(path, limit), type=model)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise MemauditError(f"{path} is damaged ({error}): restore it, or move it away") from None
+
+
 def read_toml(path: Path, model: type[T]) -> T:
     text = read_text(path)
     try:

@@ -10,7 +10,7 @@ import msgspec
 
 from memaudit import state
 from memaudit.errors import MemauditError
-from memaudit.files import read_text, write_atomically
+from memaudit.files import read_record, write_atomically
 
 
 class Seeding(msgspec.Struct, kw_only=True):
@@ -66,21 +66,14 @@ def parse_run_id(text: str) -> str:
 
 def find_run(run_id: str) -> Run | None:
     path = _record_path(run_id)
-    return _load(path) if path.exists() else None
+    return read_record(path, Run) if path.exists() else None
 
 
 def all_runs() -> list[Run]:
     """Oldest first."""
-    runs = map(_load, (state.home() / "runs").glob("*.json"))
+    runs = (read_record(path, Run) for path in (state.home() / "runs").glob("*.json"))
     return sorted(runs, key=lambda run: run.seeded_at)
 
 
 def _record_path(run_id: str) -> Path:
     return state.home() / "runs" / f"{run_id}.json"
-
-
-def _load(path: Path) -> Run:
-    try:
-        return msgspec.json.decode(read_text(path), type=Run)
-    except msgspec.DecodeError as error:
-        raise MemauditError(f"{path} is not a run record ({error}): restore or delete it") from None

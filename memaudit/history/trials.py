@@ -8,7 +8,7 @@ import msgspec
 
 from memaudit import state
 from memaudit.errors import MemauditError
-from memaudit.files import read_text, write_atomically
+from memaudit.files import read_record, write_atomically
 from memaudit.ranges import Range
 from memaudit.result import Origin, Verdict
 
@@ -131,7 +131,7 @@ class Trial(msgspec.Struct, kw_only=True):
 
 def load_trials() -> list[Trial]:
     """Oldest first."""
-    trials = map(_load, (state.home() / "retention").glob("*.json"))
+    trials = (read_record(path, Trial) for path in (state.home() / "retention").glob("*.json"))
     return sorted(trials, key=lambda trial: trial.armed_at)
 
 
@@ -141,10 +141,3 @@ def find_trial(run: str | None) -> Trial:
         return trials[-1]
     which = f"trial {run}" if run else "trial"
     raise MemauditError(f"{state.home()} holds no {which}: run `memaudit retention arm`, as root")
-
-
-def _load(path: Path) -> Trial:
-    try:
-        return msgspec.json.decode(read_text(path), type=Trial)
-    except msgspec.DecodeError as error:
-        raise MemauditError(f"{path} is not a trial ({error}): restore or delete it") from None

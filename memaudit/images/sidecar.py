@@ -6,8 +6,7 @@ from typing import Literal, Self
 
 import msgspec
 
-from memaudit.errors import MemauditError
-from memaudit.files import read_text, write_atomically
+from memaudit.files import read_record, write_atomically
 from memaudit.images.source import Source
 from memaudit.ranges import Gap, Range
 from memaudit.units import MIB
@@ -40,12 +39,7 @@ class Sidecar(msgspec.Struct, kw_only=True):
     @classmethod
     def load(cls, image: Path) -> Self | None:
         path = cls.path_for(image)
-        if not path.is_file():
-            return None
-        try:
-            return msgspec.json.decode(read_text(path, 64 * MIB), type=cls)
-        except msgspec.DecodeError as error:
-            raise MemauditError(f"{path} is damaged ({error}): restore or move it") from None
+        return read_record(path, cls, 64 * MIB) if path.is_file() else None
 
     def attach(self, source: Source, image: Path, *, verify: bool) -> None:
         """Hold the source against what was captured."""

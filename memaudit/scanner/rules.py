@@ -84,6 +84,7 @@ class RuleMatcher:
             if _ABOUT_FILES.search(each)
         ]
         self._numbers = {name: FIRST_RULE + index for index, name in enumerate(self.names)}
+        # Held, so that a live scan does not find the rules in their own files.
         self._rule_text = list(_own_files(files))
         self._scanner = yara_x.Scanner(rules)
         self._scanner.max_matches_per_pattern(_SLICE + 2 * _REACH)

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from memaudit.errors import MemauditError
-from memaudit.files import exclusive, read_text, write_atomically
+from memaudit.files import exclusive, read_record, write_atomically
 from memaudit.lab.audit import check_output_folder
 from memaudit.lab.cache import log
 from memaudit.lab.kernels import find_kernel
@@ -107,10 +107,7 @@ def _check_names(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
 def _resume(record: Path, conditions: Conditions) -> _Progress:
     if not record.exists():
         return _Progress(conditions=conditions)
-    try:
-        progress = msgspec.json.decode(read_text(record), type=_Progress)
-    except msgspec.DecodeError as error:
-        raise MemauditError(f"{record} is damaged ({error}): restore or delete it") from None
+    progress = read_record(record, _Progress)
     if progress.conditions != conditions:
         raise MemauditError(
             f"{record.parent} holds a study with other options: name another folder with --output"
