@@ -29,6 +29,7 @@ from memaudit.linux.this_process import (
 from memaudit.linux.zones import read_zones, room
 from memaudit.progress import Progress
 from memaudit.ranges import PAGE_SIZE
+from memaudit.remedies.packets import overwrite_own_blocks
 from memaudit.remedies.unreached import Unreached
 from memaudit.units import KIB, MIB
 
@@ -126,6 +127,7 @@ def _take_share(take: Take, remainder: int, fillers: int) -> Iterator[Release]:
     for_lower_zone = [(remainder * _DENTRY_OVERHEAD + huge) * fillers] if len(zones) > 1 else []
     # Each zone has its own lists, and a lower one is used only once those above it are full.
     for spared in (*for_lower_zone, 0):
+        overwrite_own_blocks(min(huge + _LARGEST_BATCH, room() // fillers // 2))
         with suppress(OSError):
             yield from _take_huge(min(huge, room() // fillers))
         with suppress(OSError):

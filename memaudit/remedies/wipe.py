@@ -33,7 +33,7 @@ def drop_caches() -> None:
 def wipe(bar: Bar, *, swap: bool = False) -> Wiped:
     # Imported here for the sake of private sessions, which mostly need no NumPy.
     from memaudit.remedies.filling import overwrite_free_memory
-    from memaudit.remedies.slab_holes import overwrite_slab_holes
+    from memaudit.remedies.packets import overwrite_slab_holes
     from memaudit.remedies.swap_wiping import overwrite_swap
 
     drop_caches()

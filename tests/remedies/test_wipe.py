@@ -1,7 +1,9 @@
 import json
+import mmap
 
 import pytest
 
+from memaudit import stamp
 from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
 from memaudit.linux.zones import parse_zones
@@ -88,6 +90,24 @@ def test_holes_in_slabs_go_too(boot):
     assert ("slab", False) in {(each.kind, each.allocated) for each in owners}
     guest.output("memaudit wipe --yes", timeout=600)
     assert left(guest, run) == {}
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("kernel", ["6.1", "6.12", "7.2"])
+def test_no_free_page_is_missed_when_all_of_ram_began_as_stamps(boot, kernel):
+    def holders():
+        result = scan_image(Query(), guest.dump(guest.folder / "dump"))
+        return {each.kind for each in result.owners}
+
+    guest = boot(kernel=kernel, memory=1024 * MIB, cpus=2, memory_file=True)
+    guest.stop()
+    with guest.memory_file.open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        # The zone below that is kept for devices.
+        stamp.fill(memoryview(memory)[16 * MIB :], stamp.Series("0badcafe", "ram"))
+    guest.start()
+    assert "free" in holders()
+    guest.run("memaudit wipe --yes", timeout=600).check(0, 1)
+    assert holders() <= {"reserved"}
 
 
 @pytest.mark.extended

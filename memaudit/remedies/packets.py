@@ -1,0 +1,54 @@
+"""Overwrite freed memory that no fill of pages reaches, by queueing packets of zeros."""
+
+import re
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+from memaudit.channels.udp import Sockets, loopback_pair
+from memaudit.linux.zones import room
+from memaudit.units import GIB, KIB
+
+_OBJECT_SIZES = (512, KIB, 2 * KIB, 4 * KIB, 8 * KIB)
+_BLOCK_SIZES = (8 * KIB, 16 * KIB, 32 * KIB)
+# What the kernel puts in the same object: the shared information, and for UDP the headers.
+_UNIX_OVERHEAD, _UDP_OVERHEAD = 320, 384
+_SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
+_CACHE = re.compile(r"^kmalloc-\S+ +\d+ +(\d+) +(\d+)", re.MULTILINE)
+
+
+def overwrite_slab_holes() -> None:
+    """The freed objects in those general caches that carry the data of sockets and terminals.
+
+    A Unix socket's packets come from one family of them, and UDP's from the other.
+    """
+    caches: list[tuple[str, str]] = []
+    with suppress(OSError):
+        caches = _CACHE.findall(Path("/proc/slabinfo").read_text())
+    unix_pair = partial(socket.socketpair, type=socket.SOCK_DGRAM)
+    for size in _OBJECT_SIZES:
+        # All, since the kernel's count of the free ones is only rough.
+        objects = sum(int(count) for count, each in caches if int(each) == size)
+        for connect, overhead in ((unix_pair, _UNIX_OVERHEAD), (loopback_pair, _UDP_OVERHEAD)):
+            _queue_zeros(connect, size - overhead, min(objects, room() // 4 // size))
+
+
+def overwrite_own_blocks(total: int) -> None:
+    """The blocks of a few pages on this CPU's free lists: `total` bytes of each size.
+
+    A stream socket takes such blocks. Freeing many in a row makes the CPU give up its other lists.
+    """
+    for size in _BLOCK_SIZES:
+        _queue_zeros(socket.socketpair, size, total // size)
+
+
+def _queue_zeros(connect: Callable[[], Sockets], size: int, count: int) -> None:
+    with suppress(OSError), ExitStack() as sockets:
+        sender, receiver = map(sockets.enter_context, connect())
+        sender.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, GIB - 1)
+        receiver.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, GIB - 1)
+        zeros = bytes(size)
+        for _ in range(count):
+            sender.send(zeros, socket.MSG_DONTWAIT)
