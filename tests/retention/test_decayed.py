@@ -135,3 +135,10 @@ def test_the_command_finds_what_a_plain_scan_misses(memaudit, tmp_path):
     assert (found["seeded"], found["copies"]) == (32768, 0)
     assert found["recovered"] >= 0.999 * 32768
     assert found["bit_error_rate"] == pytest.approx(0.13, rel=0.02)
+
+
+def test_a_guess_that_gets_only_the_first_checksum_word_right_is_no_run(scan):
+    """The top bits of a stamp's first two words cancel out in it."""
+    words = np.frombuffer(ORIGINAL, "<u8").reshape(-1, 4).copy()
+    words[:, :2] ^= np.uint64(1 << 63)
+    assert {each.run for each in scan(words.tobytes()).needles} <= {RUN}

@@ -10,7 +10,6 @@ from memaudit.stamp import Words
 GROUP = 64
 """Stamps from one probe to the next. Any page of stamps, however it lies, holds two probes."""
 SPACING = GROUP * stamp.SIZE
-CHECKSUM_BITS = 128
 
 # The stamp with this serial, of the series with this key, starts at this position.
 SIGHTING = np.dtype([("key", "<u8"), ("position", np.intp), ("serial", np.intp)])
@@ -72,14 +71,14 @@ def _identify(
     head, label = _vote(heads, labels, calibrated)
     label ^= stamp.serials(label) % np.uint64(voters) << _SERIAL_SHIFT
     labels = label[:, None] ^ np.arange(voters, dtype=np.uint64) << _SERIAL_SHIFT
-    flipped = sum(
-        np.bitwise_count(expected ^ _column(data, starts, voters, word)).sum(1)
-        for word, expected in enumerate(stamp.checksum(head[:, None], labels), 2)
-    )
+    # Each word by itself, since a guess that is wrong in two bits can get the first one right.
+    for word, expected in enumerate(stamp.checksum(head[:, None], labels), 2):
+        flipped = np.bitwise_count(expected ^ _column(data, starts, voters, word)).sum(1)
+        fits &= flipped <= _PROOF_LIMIT * 64 * voters
     guesses = np.empty(len(starts), SIGHTING)
     guesses["key"], guesses["serial"] = stamp.series_keys(head, label), stamp.serials(label)
     guesses["position"] = starts
-    return guesses, fits & (flipped <= _PROOF_LIMIT * CHECKSUM_BITS * voters)
+    return guesses, fits
 
 
 def _within(positions: Positions, last: int) -> Positions:
