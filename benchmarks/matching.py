@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks import inputs
 from benchmarks.counting import SCAN
 from benchmarks.measuring import best, peak_private
+from memaudit.text import counted
 from memaudit.render.terminal import show, table
 from memaudit.state import data_folder
 from memaudit.units import format_size
@@ -33,7 +34,7 @@ def main() -> None:
             command = [*SCAN, image, "--secrets", listed]
             seconds, peak = best(*command).seconds, format_size(peak_private(*command))
             ratio = f"{seconds / stamps:.1f}x the time of stamps alone"
-            rows.append([f"{count:,} secrets", f"{seconds:.2f}", peak, ratio])
+            rows.append([counted(count, "secret"), f"{seconds:.2f}", peak, ratio])
     packs = [path for path in data_folder("rules").glob("*.yar") if path.stem != "stamps"]
     command = [*SCAN, image, "--rules", "all"]
     ours = best(*command, repeats=2).seconds
