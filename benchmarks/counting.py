@@ -68,6 +68,10 @@ def main() -> None:
         _row("2 GiB of stamps", inputs.stamps_only(2 * GIB), peers=False),
         _row("40 GiB, sparse", inputs.sparse(40 * GIB), peers=False),
     ]
-    show(table(("Image", ">Seconds", ">GB/s", ">Private", ">YARA-X", ">ripgrep", ">Plain read"), rows))
+    show(
+        table(
+            ("Image", ">Seconds", ">GB/s", ">Private", ">YARA-X", ">ripgrep", ">Plain read"), rows
+        )
+    )
     for image in (inputs.guest_image(), inputs.repeated_as_lime(4)):
         print(_uncached(image))

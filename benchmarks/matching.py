@@ -9,9 +9,9 @@ from pathlib import Path
 from benchmarks import inputs
 from benchmarks.counting import SCAN
 from benchmarks.measuring import best, peak_private
-from memaudit.text import counted
 from memaudit.render.terminal import show, table
 from memaudit.state import data_folder
+from memaudit.text import counted
 from memaudit.units import format_size
 
 _YARA_X = """

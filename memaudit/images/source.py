@@ -86,6 +86,11 @@ class SeekableSource(Source):
     parallel = True
     """Whether forked processes may read its parts at the same time."""
 
+    @property
+    def may_fork(self) -> bool:
+        """A copy of this process would take memory from a machine that is being read."""
+        return self.parallel and not self.live
+
     @abstractmethod
     def read_into(self, address: int, buffer: memoryview) -> None:
         """Fill all of `buffer`, or raise UnreadableError."""

@@ -1,7 +1,7 @@
 """Who holds a physical address, according to the kernel that was running."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import Literal, Protocol
 
 import numpy as np
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from memaudit.arrays import expand_runs
 from memaudit.kernel.kernel import Kernel
 from memaudit.kernel.pages import CHUNK_PAGES, Mask, Numbers, PageArray, Pages
+from memaudit.owners.buffers import Buffers
 from memaudit.owners.claims import Claim, Layer
 from memaudit.owners.files import FilePages
 from memaudit.owners.free import FreePages, PooledHugePages
@@ -17,15 +18,11 @@ from memaudit.owners.graphics import Graphics
 from memaudit.owners.holdings import Addresses
 from memaudit.owners.mappings import Mappings
 from memaudit.owners.paths import Paths
-from memaudit.owners.pipes import pipe_claims
 from memaudit.owners.process import ProcessMemory
 from memaudit.owners.ranged import as_row
 from memaudit.owners.reserved import KernelImage, PageTables, Reserved, Unmarked
 from memaudit.owners.slab import Slabs
-from memaudit.owners.sockets import Sockets
-from memaudit.owners.stacks import stack_claims
 from memaudit.owners.tasks import Tasks
-from memaudit.owners.terminals import terminal_claims
 from memaudit.owners.vmalloc import Vmalloc
 from memaudit.ranges import PAGE_SIZE
 from memaudit.result import UNKNOWN_OWNER, Owner
@@ -42,16 +39,20 @@ class _PageOwner(Protocol):
     def claims(self, pages: Pages) -> Iterator[Claim]: ...
 
 
+_Shares = list[tuple[_PageOwner, Pages]]
+
+
 class PhysicalOwners:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._array = array = PageArray(kernel)
-        self._tasks = tasks = Tasks(kernel)
+        tasks = Tasks(kernel)
         self._mappings = mappings = Mappings(kernel, array, tasks)
-        self._graphics = Graphics(kernel, array, tasks)
+        graphics = Graphics(kernel, array, tasks)
+        self._buffers = Buffers(kernel, array, tasks, graphics)
         paths = Paths(kernel)
         self._processes = ProcessMemory(kernel, mappings, paths)
-        self._files = FilePages(kernel, array, tasks, mappings, paths, self._graphics)
+        self._files = FilePages(kernel, array, tasks, mappings, paths, graphics)
         self._final: Sequence[_PageOwner] = (
             FreePages(kernel, array, tasks), self._processes, self._files, PageTables(),
             KernelImage(kernel), Reserved(kernel), PooledHugePages(kernel, array),
@@ -74,19 +75,28 @@ class PhysicalOwners:
 
     def holdings(self, starts: Addresses, ends: Addresses) -> "_Holdings":
         wanted = _joined(starts.astype(np.int64), ends.astype(np.int64))
+        final, allocated, buffers = self._survey(wanted)
+        # A buffer says more than the allocator that it came from, but a pipe or a socket only
+        # borrows a page of a file or a process.
+        layer = buffers.touching(*wanted).over(allocated) if buffers else allocated
+        return _Holdings(self._kernel, final.over(layer).touching(*wanted), allocated)
+
+    def _survey(self, wanted: tuple[Numbers, Numbers]) -> tuple[Layer, Layer, Layer | None]:
+        """Final owners, allocators, and the buffers if any page is left that could be one."""
         final: list[Claim] = []
         allocated: list[Claim] = []
         needs_buffers = False
-        for pfns in _windows(*wanted):
-            with self._kernel.damage.tolerated("page descriptor"):
-                pages = self._offer(self._array.describe(pfns), self._final, final)
-                needs_buffers |= bool(pages.described.any())
-                self._offer(pages, self._allocators, allocated)
-        # A buffer says more than the allocator that it came from, but a pipe or a socket only
-        # borrows a page of a file or a process.
-        allocations = Layer.of(allocated)
-        layer = self._buffers.touching(*wanted).over(allocations) if needs_buffers else allocations
-        return _Holdings(self._kernel, Layer.of(final).over(layer).touching(*wanted), allocations)
+        with ExitStack() as running:
+            for pfns in _windows(*wanted):
+                with self._kernel.damage.tolerated("page descriptor"):
+                    shares, rest = self._share_out(self._array.describe(pfns), self._final)
+                    if rest.described.any():
+                        needs_buffers = True
+                        self._buffers.start(running)
+                    final += self._claims(shares)
+                    allocated += self._claims(self._share_out(rest, self._allocators)[0])
+            layers = Layer.of(final), Layer.of(allocated)
+            return *layers, self._buffers.layer if needs_buffers else None
 
     def neighbours(self, page_address: int, step: Literal[-1, 1]) -> list[int]:
         found = []
@@ -100,35 +110,20 @@ class PhysicalOwners:
                     found.append(self._mappings.physical(mapping, address + step * PAGE_SIZE))
         return [address for address in dict.fromkeys(found) if address is not None]
 
-    def _offer(self, pages: Pages, owners: Sequence[_PageOwner], claims: list[Claim]) -> Pages:
-        """Give each page to the first kind that selects it, and return the rest."""
+    def _share_out(self, pages: Pages, owners: Sequence[_PageOwner]) -> tuple[_Shares, Pages]:
+        """Give each page to the first kind that selects it. Also returns the rest."""
+        shares = []
         for owner in owners:
             with self._kernel.damage.tolerated("page descriptor"):
                 if len(pages) and (chosen := owner.select(pages)).any():
-                    own, pages = pages[chosen], pages[~chosen]
-                    claims.extend(owner.claims(own))
-        return pages
+                    shares.append((owner, pages[chosen]))
+                    pages = pages[~chosen]
+        return shares, pages
 
-    @cached_property
-    def _buffers(self) -> Layer:
-        """What no descriptor points to, and so must be found from the processes that use it."""
-        kernel, array, tasks = self._kernel, self._array, self._tasks
-        sockets = Sockets(kernel, array, tasks)
-        in_use = self._collect(
-            partial(pipe_claims, kernel, array, tasks),
-            partial(terminal_claims, kernel, tasks),
-            partial(stack_claims, kernel, tasks),
-            sockets.queued,
-            self._graphics.ttm_claims,
-        )
-        return in_use.over(self._collect(sockets.already_sent))
-
-    def _collect(self, *finders: Callable[[], Iterable[Claim]]) -> Layer:
-        claims: list[Claim] = []
-        for find in finders:
-            with self._kernel.damage.tolerated("buffer"):
-                claims.extend(find())
-        return Layer.of(claims)
+    def _claims(self, shares: _Shares) -> Iterator[Claim]:
+        for owner, pages in shares:
+            with self._kernel.damage.tolerated("page descriptor"):
+                yield from owner.claims(pages)
 
 
 class _Holdings:

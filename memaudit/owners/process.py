@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from memaudit.kernel.kernel import Kernel
-from memaudit.kernel.pages import Mask, Pages
+from memaudit.kernel.pages import Mask, Numbers, Pages
 from memaudit.owners.claims import Claim
 from memaudit.owners.mappings import (
     ANONYMOUS,
@@ -56,11 +56,12 @@ class ProcessMemory:
         indices, pfns = indices[order], pages.pfn[order]
         holding = [(each, self._mappings.confirm(each, indices, pfns)) for each in candidates]
         for holders, rows in sort_by_holders(len(pfns), holding):
+            rows = rows[sort_order(pfns[rows])]
             if holders:
-                locate = partial(self._locate, holders[0])
-                yield Claim.of_pages(self._owner(holders), np.sort(pfns[rows]), locate)
+                locate = partial(_locate, holders[0], pfns[rows], indices[rows])
+                yield Claim.of_pages(self._owner(holders), pfns[rows], locate)
             else:
-                yield Claim.of_pages(_UNMAPPED, np.sort(pfns[rows]))
+                yield Claim.of_pages(_UNMAPPED, pfns[rows])
 
     def _owner(self, holders: Sequence[Mapping], detail: str | None = None) -> Owner:
         what, path = "memory", None
@@ -80,12 +81,13 @@ class ProcessMemory:
             return "stack", "[stack]"
         return "anonymous memory", None
 
-    def _locate(self, mapping: Mapping, owner: Owner, address: int) -> Owner:
-        index = self._mappings.index_of(address // PAGE_SIZE, mapping.is_hugetlb)
-        if mapping.area.vm_file:
-            owner = replace(owner, offset=index * PAGE_SIZE + address % PAGE_SIZE)
-        page = mapping.address(index)
-        return owner if page is None else _placed(owner, page, address)
+
+def _locate(mapping: Mapping, pfns: Numbers, indices: Numbers, owner: Owner, address: int) -> Owner:
+    index = int(indices[pfns.searchsorted(address // PAGE_SIZE)])
+    if mapping.area.vm_file:
+        owner = replace(owner, offset=index * PAGE_SIZE + address % PAGE_SIZE)
+    page = mapping.address(index)
+    return owner if page is None else _placed(owner, page, address)
 
 
 def _placed(owner: Owner, virtual_page: int, address: int) -> Owner:

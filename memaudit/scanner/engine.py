@@ -46,8 +46,7 @@ class Scanner:
         """Tallies of consecutive stretches, as they are done. `before_search` is for live ones."""
         if (
             isinstance(source, SeekableSource)
-            and source.parallel
-            and not source.live
+            and source.may_fork
             and total_size(source.ranges) >= _WORTH_FORKING
         ):
             from memaudit.scanner.parallel import scan_parts

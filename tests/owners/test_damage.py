@@ -16,6 +16,7 @@ from memaudit.images.opening import open_image
 from memaudit.kernel.pages import PageArray
 from memaudit.kernel.program import open_kernel
 from memaudit.owners.physical import PhysicalOwners
+from memaudit.owners.tasks import Tasks
 from memaudit.ranges import PAGE_SIZE, Range
 from memaudit.units import MIB
 from tests.owners.overlay import Overlay, note_pages
@@ -106,7 +107,7 @@ def test_a_broken_task_list_is_read_from_its_other_end(kernel, intact):
 def test_a_damaged_process_costs_only_its_own_hits(planted, kernel, intact):
     notes, addresses, before, _ = intact
     (pid,) = planted.truth["heap"]["pids"]
-    threads = PhysicalOwners(kernel)._tasks.threads
+    threads = Tasks(kernel).threads
     task = next(task for process, task in threads if process.pid == pid)
     damage = {kernel.memory.physical(int(task.mm.pgd.address_of_())): b"\xde" * 8}
     finder = PhysicalOwners(open_kernel(Overlay(kernel.memory.source, damage), notes))
