@@ -60,8 +60,9 @@ def clearing_on_free(folder: Path) -> None:
     }
     for title, command in workloads.items():
         pairs = [(cpu_seconds(command, ""), cpu_seconds(command, library)) for _ in range(REPEATS)]
-        cost = median(cleared / plain for plain, cleared in pairs) - 1
-        print(f"{title}: {median(plain for plain, _ in pairs):.2f} s of CPU, {cost:+.1%} cleared")
+        # Other work on the machine only ever adds time.
+        plain, cleared = map(min, zip(*pairs, strict=True))
+        print(f"{title}: {plain:.2f} s of CPU, {cleared / plain - 1:+.1%} cleared")
 
 
 def ending_a_session() -> None:
