@@ -138,10 +138,11 @@ def test_bad_input_gets_one_line_and_exit_2(memaudit, arguments):
 
 
 @pytest.mark.parametrize(
-    "habits", ["shrink wipe", "map-over wipe", "fexec", "shared wipe", "system-v wipe"]
+    "habit",
+    ["shrink", "map-over", "move-over", "fexec", "shared", "shared-removed", "system-v", "ipc"],
 )
-def test_memory_that_is_discarded_in_a_rarer_way_is_read_first(verify, habits):
-    assert needle(result_of(verify("stdin", *habits.split()), 1), "canary")["copies"] == 1
+def test_memory_that_is_discarded_in_a_rarer_way_is_read_first(verify, habit):
+    assert needle(result_of(verify("stdin", habit, "wipe"), 1), "canary")["copies"] == 1
 
 
 def test_a_child_that_reads_the_secret_and_then_runs_a_program_is_seen(verify):

@@ -73,6 +73,7 @@ static void give_back(const char *how) {
     char *pages = mmap(0, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     copy(pages + 4096, secret);
     if (!strcmp(how, "shrink")) mremap(pages, 8192, 4096, 0);
+    else if (!strcmp(how, "move-over")) mremap(pages, 4096, 4096, MREMAP_MAYMOVE | MREMAP_FIXED, pages + 4096);
     else mmap(pages, 8192, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
@@ -83,10 +84,19 @@ static void share(const char *how) {
     shmctl(segment, IPC_RMID, 0);
     copy(page, secret);
     if (!strcmp(how, "shared-tidily")) explicit_bzero(page, 4096);
+    if (!strcmp(how, "shared-removed")) madvise(page, 4096, MADV_REMOVE);
     segment < 0 ? munmap(page, 4096) : shmdt(page);
 }
 
-/* As a 32-bit x86 program does. */
+/* These two call the kernel as a 32-bit x86 program does. */
+static void detach_through_ipc(void) {
+    int segment = shmget(IPC_PRIVATE, 4096, 0600), call = 117;
+    char *low = shmat(segment, (void *)0x20000000, 0);
+    shmctl(segment, IPC_RMID, 0);
+    copy(low, secret);
+    __asm__ volatile("int $0x80" : "+a"(call) : "b"(22), "D"(low) : "memory", "r8", "r9", "r10", "r11");
+}
+
 static void connect_through_socketcall(const char *path) {
     struct { unsigned arguments[3]; struct sockaddr_un address; } *low =
         mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
@@ -113,8 +123,9 @@ int main(int count, char **arguments) {
         if (!strcmp(*habit, "free")) free(on_heap(100));
         if (!strcmp(*habit, "free-large")) free(on_heap(2000));
         if (!strcmp(*habit, "free-huge")) free(on_heap(1 << 20));
-        if (!strcmp(*habit, "shrink") || !strcmp(*habit, "map-over")) give_back(*habit);
+        if (!strcmp(*habit, "shrink") || strstr(*habit, "-over")) give_back(*habit);
         if (!strncmp(*habit, "shared", 6) || !strcmp(*habit, "system-v")) share(*habit);
+        if (!strcmp(*habit, "ipc")) detach_through_ipc();
         if (!strncmp(*habit, "socketcall=", 11)) connect_through_socketcall(*habit + 11);
         if (!strcmp(*habit, "child-reads") && !fork()) readv(0, &(struct iovec){secret, 99}, 1), execlp("true", "true", NULL);
         if (!strcmp(*habit, "stack")) on_stack();

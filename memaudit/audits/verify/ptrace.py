@@ -26,6 +26,7 @@ _CALL_NUMBERS: dict[str, tuple[int | None, ...]] = {
     "execve": (59, 221, 11, 11),
     "execveat": (322, 281, 358, 387),
     "exit": (60, 93, 1, 1),
+    "ipc": (None, None, 117, None),
     "madvise": (28, 233, 219, 220),
     "mmap": (9, 222, 192, 192),
     "mremap": (25, 216, 163, 163),

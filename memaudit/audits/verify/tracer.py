@@ -3,7 +3,7 @@
 import mmap
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,11 +15,12 @@ from memaudit.linux.processes import name_of, process_status
 from memaudit.ranges import Range
 
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-_MADV_DONTNEED_LOCKED, _MAP_FIXED = 24, 0x10
-_DISCARDING = (mmap.MADV_DONTNEED, mmap.MADV_FREE, _MADV_DONTNEED_LOCKED)
+_MADV_DONTNEED_LOCKED, _MAP_FIXED, _MREMAP_FIXED = 24, 0x10, 2
+_DISCARDING = (mmap.MADV_DONTNEED, mmap.MADV_FREE, mmap.MADV_REMOVE, _MADV_DONTNEED_LOCKED)
 _READING = ("read", "readv", "pread64", "recvfrom", "recvmsg")
-# 32-bit x86 programs make these through one system call (linux/net.h).
+# 32-bit x86 programs make these through two system calls (linux/net.h, linux/ipc.h).
 _SOCKETCALLS = {3: "connect", 10: "recvfrom", 12: "recvfrom", 17: "recvmsg"}
+_IPC_SHMDT = 22
 _SOCKADDR_LIMIT = 128
 _PATH_LIMIT = 4096
 
@@ -64,19 +65,24 @@ class Process:
         starts = (f"/proc/{self.pid}/root", "") if path[:1] == "/" else (f"/proc/{self.pid}/cwd/",)
         return any(os.access(start + path, os.X_OK) for start in starts)
 
-    def about_to_release(self, call: str, arguments: list[int]) -> Range | None:
+    def about_to_release(self, call: str, arguments: list[int]) -> Iterator[Range]:
         """The memory whose contents this call discards."""
-        address, size, third, flags = arguments[:4]
-        if call == "brk" and address:
-            end, self.heap_end = self.heap_end, address
-            return Range(address, end) if address < end else None
-        if call == "mremap" and third < size:
-            return Range(address + third, address + size)
-        if call == "shmdt" and self.files:
-            with suppress(OSError):
-                return next((each for each in self.files.mappings() if each.start == address), None)
+        address, size, third, flags, target = arguments[:5]
         discards = {"munmap": True, "madvise": third in _DISCARDING, "mmap": flags & _MAP_FIXED}
-        return Range(address, address + size) if discards.get(call) else None
+        if discards.get(call):
+            yield Range(address, address + size)
+        elif call == "brk" and address:
+            end, self.heap_end = self.heap_end, address
+            if address < end:
+                yield Range(address, end)
+        elif call == "mremap":
+            if third < size:
+                yield Range(address + third, address + size)
+            if flags & _MREMAP_FIXED:
+                yield Range(target, target + third)
+        elif call == "shmdt" and self.files:
+            with suppress(OSError):
+                yield from [each for each in self.files.mappings() if each.start == address]
 
 
 class Tracer:
@@ -147,11 +153,14 @@ class Tracer:
         elif call == "socketcall" and arguments[0] in _SOCKETCALLS:
             own = memoryview(process.read(arguments[1], 12).ljust(12, b"\0")).cast("I")
             self._on_call(process, tid, _SOCKETCALLS[arguments[0]], own.tolist())
+        elif call == "ipc" and arguments[0] == _IPC_SHMDT:
+            self._on_call(process, tid, "shmdt", [arguments[4], 0, 0, 0, 0])
         elif call == "connect":
             address = process.read(arguments[1], min(arguments[2], _SOCKADDR_LIMIT))
             self.doubts += filter(None, [handoff_doubt(process.pid, address, self._processes)])
-        elif area := process.about_to_release(call, arguments):
-            self._inspect_released(process, area)
+        else:
+            for area in process.about_to_release(call, arguments):
+                self._inspect_released(process, area)
 
     def _process_of(self, tid: int) -> Process | None:
         if tid not in self._by_thread:
