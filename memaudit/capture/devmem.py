@@ -23,6 +23,7 @@ class DevmemSource(DirectSource):
         self._reserved = whole_pages(parse_reservations(kernel_command_line()))
         super().__init__("devmem", _PATH, merge([*self._system_ram, *self._reserved]))
         self.resources.callback(os.close, self._descriptor)
+        self.resources.callback(self.flush_bounce_page)
         # Not the first page: STRICT_DEVMEM passes off the first megabyte as zeros.
         last_page = self._system_ram[-1].end - PAGE_SIZE
         self.strict = bool(self._refusal(last_page, memoryview(bytearray(1))))

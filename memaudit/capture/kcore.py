@@ -4,7 +4,7 @@ import os
 import stat
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 
 from memaudit.capture.machine import DirectSource, read_fully
 from memaudit.capture.withheld import (
@@ -19,7 +19,7 @@ from memaudit.images import elf
 from memaudit.images.contents import Stream
 from memaudit.linux.access import open_memory_file
 from memaudit.linux.iomem import offline_memory, ram_entries, whole_pages
-from memaudit.ranges import PAGE_SIZE, ZERO_PAGE, Gap, Range, merge_gaps, subtract
+from memaudit.ranges import ZERO_PAGE, Gap, Range, merge_gaps, subtract
 
 _PATH = "/proc/kcore"
 _NO_ADDRESS = (1 << 64) - 1
@@ -38,7 +38,7 @@ class KcoreSource(DirectSource):
                 self._segments = ram_segments(elf.read_headers(Stream(file)).segments)
             self.resources.push(resources.pop_all())
         self._starts = [segment.paddr for segment in self._segments]
-        self.resources.callback(self._flush_bounce_page)
+        self.resources.callback(self.flush_bounce_page)
 
     def read_into(self, address: int, buffer: memoryview) -> None:
         while buffer:
@@ -54,7 +54,6 @@ class KcoreSource(DirectSource):
         if freed_pages_are_unmapped():
             self.doubts.append(f"{FREED_UNMAPPED}, which then read as zeros")
         yield from super().read_ram(buffer)
-        self._flush_bounce_page()
 
     def unreadable(self, page: memoryview) -> list[Gap]:
         held = [Range(each.paddr, each.paddr + each.filesz) for each in self._segments]
@@ -74,11 +73,6 @@ class KcoreSource(DirectSource):
     def _is_blank(self, address: int, page: memoryview) -> bool:
         self.read_into(address, page)
         return ZERO_PAGE.startswith(page)
-
-    def _flush_bounce_page(self) -> None:
-        """The kernel keeps a copy of the last page read: make it one that programs never get."""
-        with suppress(UnreadableError):
-            self.read(self.ram[0].start, PAGE_SIZE)
 
 
 def ram_segments(segments: list[elf.Segment]) -> list[elf.Segment]:

@@ -5,7 +5,7 @@ import socket
 from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 
 from memaudit import state
@@ -113,3 +113,9 @@ class DirectSource(MachineSource, SeekableSource):
         self.gaps = self.unreadable(buffer[:PAGE_SIZE])
         self.ranges = subtract(self.ram, self.gaps)
         yield from SeekableSource.read_pass(self, buffer)
+        self.flush_bounce_page()
+
+    def flush_bounce_page(self) -> None:
+        """The kernel keeps a copy of the last page read: make it one that programs never get."""
+        with suppress(UnreadableError):
+            self.read(self.ram[0].start, PAGE_SIZE)

@@ -12,7 +12,7 @@ from memaudit.images.source import SeekableSource
 from memaudit.linux.mappings import Mapping, parse_smaps
 from memaudit.linux.pagemap import touched_pages
 from memaudit.linux.processes import name_of
-from memaudit.ranges import PAGE_SIZE, Gap, Range, merge, merge_gaps, subtract
+from memaudit.ranges import PAGE_SIZE, Gap, Range, merge, subtract
 
 
 @contextmanager
@@ -111,25 +111,6 @@ class ProcessSource(SeekableSource):
         if address >= 1 << 63:
             raise UnreadableError(f"{address:#x} is not an address of a process")
         read_fully(self.files.memory, address, buffer, "the process's memory file")
-
-    def read_pass(self, buffer: memoryview) -> Iterator[Range]:
-        for whole in self.ranges:
-            for piece in whole.pieces(len(buffer) - len(buffer) % PAGE_SIZE):
-                yield from self._read_around_failures(piece, buffer)
-        self.gaps = merge_gaps(self.gaps)
-
-    def _read_around_failures(self, piece: Range, buffer: memoryview) -> Iterator[Range]:
-        try:
-            self.read_into(piece.start, buffer[: piece.size])
-        except UnreadableError as error:
-            if piece.size == PAGE_SIZE:
-                self.gaps.append(Gap(piece.start, piece.end, str(error)))
-                return
-        else:
-            yield piece
-            return
-        for page in piece.pieces(PAGE_SIZE):
-            yield from self._read_around_failures(page, buffer)
 
 
 def _data_in(file: int, mapping: Mapping) -> Iterator[Range]:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from memaudit.errors import UnreadableError
-from memaudit.ranges import PAGE_SIZE, Gap, Range, subtract, total_size
+from memaudit.ranges import PAGE_SIZE, Gap, Range, merge_gaps, subtract, total_size
 from memaudit.result import AddressSpace, Origin, Owner
 
 OUTSIDE_RAM = ["files on disk", "swap", "video and device memory"]
@@ -107,12 +107,22 @@ class SeekableSource(Source):
     def read_pass(self, buffer: memoryview) -> Iterator[Range]:
         for whole in self.ranges:
             for piece in whole.pieces(len(buffer) - len(buffer) % PAGE_SIZE):
-                try:
-                    self.read_into(piece.start, buffer[: piece.size])
-                except UnreadableError as error:
-                    self.gaps.append(Gap(piece.start, piece.end, str(error)))
-                else:
-                    yield piece
+                yield from self._read_around_failures(piece, buffer)
+        self.gaps = merge_gaps(self.gaps)
+
+    def _read_around_failures(self, piece: Range, buffer: memoryview) -> Iterator[Range]:
+        try:
+            self.read_into(piece.start, buffer[: piece.size])
+        except UnreadableError as error:
+            # A kernel refuses single pages, but a damaged file may fail for gigabytes.
+            if piece.size <= PAGE_SIZE or not self.live:
+                self.gaps.append(Gap(piece.start, piece.end, str(error)))
+                return
+        else:
+            yield piece
+            return
+        for page in piece.pieces(PAGE_SIZE):
+            yield from self._read_around_failures(page, buffer)
 
 
 class EmptySource(Source):

@@ -18,7 +18,7 @@ def build_lime(kernel: Kernel) -> Path:
         compiler = require_tool("gcc", "gcc")
         with tempfile.TemporaryDirectory(dir=folder) as name:
             root = Path(name)
-            headers = _unpack_headers(kernel, root)
+            headers = unpack_headers(kernel, root)
             (kernel.archive or Archive(host_suite())).unpack(["lime-forensics-dkms"], root)
             source = next(root.glob("usr/src/lime-forensics-*"))
             run_tool(
@@ -31,7 +31,7 @@ def build_lime(kernel: Kernel) -> Path:
     return cached(f"lime-{key}", fill) / "lime.ko"
 
 
-def _unpack_headers(kernel: Kernel, root: Path) -> Path:
+def unpack_headers(kernel: Kernel, root: Path) -> Path:
     if kernel.archive is None:
         if not (kernel.modules / "build").is_dir():
             raise UnavailableError(
