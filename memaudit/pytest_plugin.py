@@ -19,18 +19,24 @@ def assert_no_trace() -> Callable[..., "Result"]:
 
     def check(target: int | Sequence[str | os.PathLike[str]], **options: Any) -> "Result":
         from memaudit import api
+        from memaudit.errors import explain
 
         if not any(options.get(name) for name in ("canary", "secrets", "rules")):
             pytest.fail("say what to look for: canary=, secrets= or rules=", pytrace=False)
-        result = (
-            api.scan(pid=target, **options)
-            if isinstance(target, int)
-            else api.verify(target, **options)
-        )
-        if result.verdict != "clean":
-            lines = [f"{each.needle}: {each.count} in {each.label}" for each in result.owners]
-            # A traceback would print the test's arguments, and the secret with them.
-            pytest.fail("\n".join([result.verdict, *lines, *result.doubts]), pytrace=False)
-        return result
+        try:
+            result = (
+                api.scan(pid=target, **options)
+                if isinstance(target, int)
+                else api.verify(target, **options)
+            )
+        except Exception as error:
+            lines = [explain(error)]
+        else:
+            if result.verdict == "clean":
+                return result
+            holders = (f"{each.needle}: {each.count} in {each.label}" for each in result.owners)
+            lines = [result.verdict, *holders, *result.doubts]
+        # A traceback would print the test's arguments, and the secret with them.
+        pytest.fail("\n".join(lines), pytrace=False)
 
     return check

@@ -10,8 +10,8 @@ from memaudit.capture.machine import local_origin, read_fully
 from memaudit.errors import MemauditError, UnreadableError
 from memaudit.images.source import SeekableSource
 from memaudit.linux.mappings import Mapping, parse_smaps
-from memaudit.linux.pagemap import touched_pages
-from memaudit.linux.processes import name_of
+from memaudit.linux.pagemap import EXCLUSIVE, SWAPPED, page_words, touched_pages
+from memaudit.linux.processes import name_of, process_status
 from memaudit.ranges import PAGE_SIZE, Gap, Range, merge, subtract
 
 
@@ -25,13 +25,23 @@ def _explained(pid: int) -> Iterator[None]:
         raise MemauditError(f"not allowed to read process {pid}: run it with sudo") from None
 
 
+def _folder_with_memory(pid: int) -> Path:
+    """The first thread may have ended before the others."""
+    threads = [str(pid), *(each.name for each in Path(f"/proc/{pid}/task").iterdir())]
+    for thread in threads:
+        with suppress(OSError):
+            if "VmSize" in process_status(thread):
+                return Path(f"/proc/{thread}")
+    raise ProcessLookupError
+
+
 class ProcessFiles(ExitStack):
     """The kernel checks permission only on opening, so these outlast PR_SET_DUMPABLE."""
 
     def __init__(self, pid: int, memory_mode: str = "rb") -> None:
         super().__init__()
-        folder = Path(f"/proc/{pid}")
         with _explained(pid), ExitStack() as opened:
+            self.folder = folder = _folder_with_memory(pid)
             self.memory = opened.enter_context((folder / "mem").open(memory_mode, 0)).fileno()
             self.pagemap = opened.enter_context((folder / "pagemap").open("rb", 0)).fileno()
             self._smaps = opened.enter_context((folder / "smaps").open("rb", 0))
@@ -49,7 +59,6 @@ class ProcessSource(SeekableSource):
     """The pages that it had touched when this was opened, whatever their protection."""
 
     def __init__(self, pid: int, files: ProcessFiles | None = None) -> None:
-        self._folder = Path(f"/proc/{pid}")
         with _explained(pid), ExitStack() as resources:
             self.files = files or resources.enter_context(ProcessFiles(pid))
             self._open(pid)
@@ -77,8 +86,14 @@ class ProcessSource(SeekableSource):
         if not self.files.has_memory():
             raise ProcessLookupError
 
+    def leave_out_shared_pages(self) -> None:
+        """Keep those that go when this process lets go of them. A swapped one may be either."""
+        words = (each for area in self.ranges for each in page_words(self.files.pagemap, area))
+        self.ranges = merge(page for page, word in words if word & (EXCLUSIVE | SWAPPED))
+        self.gaps = []
+
     def _sleeping_stack_pointers(self) -> Iterator[int]:
-        for thread in (self._folder / "task").iterdir():
+        for thread in (self.files.folder / "task").iterdir():
             with suppress(OSError, IndexError):
                 yield int((thread / "syscall").read_text().split()[-2], 16)
 
@@ -95,10 +110,10 @@ class ProcessSource(SeekableSource):
 
     def _filled_parts(self, mapping: Mapping) -> list[Range] | None:
         names = [
-            self._folder / f"map_files/{mapping.start:x}-{mapping.end:x}",
+            self.files.folder / f"map_files/{mapping.start:x}-{mapping.end:x}",
             # Only root may follow that one.
-            self._folder / f"root{mapping.path}",
-            *self._folder.glob("fd/*"),
+            self.files.folder / f"root{mapping.path}",
+            *self.files.folder.glob("fd/*"),
         ]
         for name in names:
             with suppress(OSError):

@@ -7,7 +7,7 @@ from memaudit.capture.machine import read_fully
 from memaudit.capture.process import ProcessFiles
 from memaudit.images.source import SeekableSource
 from memaudit.linux.mappings import Mapping
-from memaudit.linux.pagemap import FILE_OR_SHARED, read_words, touched_pages
+from memaudit.linux.pagemap import FILE_OR_SHARED, page_words
 from memaudit.ranges import PAGE_SIZE, Range, merge
 from memaudit.result import Origin, process_owner
 
@@ -22,11 +22,9 @@ class ReleasedMemory(SeekableSource):
 
     def _pages_of_no_file(self, area: Range) -> Iterator[Range]:
         pages = Range(area.start + -area.start % PAGE_SIZE, area.end + -area.end % PAGE_SIZE)
-        for run in touched_pages(self._files.pagemap, pages):
-            words = memoryview(read_words(self._files.pagemap, run)).cast("Q")
-            for page, word in zip(run.pieces(PAGE_SIZE), words, strict=True):
-                if not word & FILE_OR_SHARED or self._is_shared_memory(page.start):
-                    yield page
+        for page, word in page_words(self._files.pagemap, pages):
+            if not word & FILE_OR_SHARED or self._is_shared_memory(page.start):
+                yield page
 
     def _is_shared_memory(self, address: int) -> bool:
         return any(each.start <= address < each.end for each in self._shared_memory)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from memaudit.result import Result
     from memaudit.scanner.secrets.reading import Secrets
 
+_DOCTYPE = b"<!doctype"
 
 scan_options = together(
     click.option(
@@ -50,6 +51,16 @@ def check_page(html: Path | None) -> None:
     """Before the scan, which may be impossible to repeat."""
     if html and (html.is_dir() or not html.parent.is_dir()):
         raise MemauditError(f"cannot write {html}: name a file in a folder that exists")
+    # An image or a list of secrets may stand here by mistake, and cannot be had again.
+    if html and html.is_file() and html.parent != Path("/dev") and not _is_replaceable(html):
+        raise MemauditError(f"--html would replace {html}, which is no page: name another file")
+
+
+def _is_replaceable(path: Path) -> bool:
+    with path.open("rb", 0) as file:
+        return path.suffix.lower() in (".html", ".htm") or _DOCTYPE.startswith(
+            file.read(len(_DOCTYPE)).strip().lower()
+        )
 
 
 def report(result: "Result", html: Path | None, as_json: bool) -> None:

@@ -19,9 +19,11 @@ _NEEDLE = msgspec.json.Decoder(tuple[Needle, list[Finding]])
 
 def record(result: Result) -> None:
     """Add a result at its capture time. The same scan of the same image replaces itself."""
+    places = {each.needle: each.address for each in reversed(result.findings)}
     result = trim(result)
+    needles = sorted(_identity(each, places.get(each.name)) for each in result.needles)
     host, moment = host_of(result), time_of(result).timestamp()
-    identity = host, moment, result.origin.name, sorted(map(_identity, result.needles))
+    identity = host, moment, result.origin.name, needles
     fingerprint = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]
     details = _pack(replace(result, needles=[], owners=[], findings=[]))
     findings = defaultdict(list)
@@ -46,10 +48,10 @@ def record(result: Result) -> None:
         )  # fmt: skip
 
 
-def _identity(needle: Needle) -> str:
-    """A secret's name is only its line number, so another list must not replace what one found."""
-    if needle.kind == "secret" and needle.found:
-        return f"{needle.name} {needle.copies} {needle.fragments}"
+def _identity(needle: Needle, first_address: int | None) -> str:
+    """Another list, other rules or a search without --decayed must not replace what one found."""
+    if needle.found and (needle.kind != "stamp" or needle.recovered):
+        return f"{needle.name} {needle.traces} {first_address}"
     return needle.name
 
 
@@ -103,6 +105,8 @@ def _load(database: sqlite3.Connection, scan: int, details: bytes) -> Result:
             result.findings += findings
     except (zlib.error, msgspec.DecodeError) as error:
         raise sqlite3.DatabaseError(f"scan {scan}: {error}") from None
+    if result.verdict == "found" and not any(each.found for each in result.needles):
+        result.notes.append("what was found belongs to a run that has since been forgotten")
     owners = database.execute("SELECT * FROM owners WHERE scan = ? ORDER BY rowid", (scan,))
     result.owners = [
         OwnerTotal(

@@ -24,7 +24,9 @@ _FORMATS = {
         b"\x02\x21\x4c\x18",
         b"\x89LZO\0",
         b"LZIP\x01",
-        b"\x5d\0\0\x80\0",
+        b"\x1f\x9d\x90",
+        # .lzma starts with its settings and the size of its dictionary.
+        *(b"\x5d" + (1 << bits).to_bytes(4, "little") for bits in range(16, 31)),
         b"\xff\x06\0\0sNaPpY",
     ),
     "evidence-file": (b"EVF\x09\r\n\xff\0", b"EVF2\r\n\x81\0", b"AFF10\r\n\0"),

@@ -14,6 +14,7 @@ from memaudit.units import MIB
 PRESENT = 1 << 63
 SWAPPED = 1 << 62
 FILE_OR_SHARED = 1 << 61
+EXCLUSIVE = 1 << 56
 FRAME_MASK = (1 << 55) - 1
 
 _BATCH = 64 * MIB
@@ -35,6 +36,13 @@ def physical_pages(words: bytes) -> Iterator[int]:
     return (
         (word & FRAME_MASK) * PAGE_SIZE for word in memoryview(words).cast("Q") if word & PRESENT
     )
+
+
+def page_words(pagemap: int, area: Range) -> Iterator[tuple[Range, int]]:
+    """Each page of `area` that is in RAM or in swap, with its word."""
+    for run in touched_pages(pagemap, area):
+        words = memoryview(read_words(pagemap, run)).cast("Q")
+        yield from zip(run.pieces(PAGE_SIZE), words, strict=True)
 
 
 def touched_pages(pagemap: int, area: Range) -> list[Range]:

@@ -28,11 +28,21 @@ _ABOUT_FILES = re.compile(
 )
 
 
+def _files_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Unlike `rglob`, this follows links, and fails on a folder that it cannot list."""
+    seen.add(folder.resolve())
+    for each in sorted(folder.iterdir()):
+        if each.is_dir():
+            yield from () if each.resolve() in seen else _files_under(each, seen)
+        elif each.suffix.lower() in _SUFFIXES:
+            yield each
+
+
 def _rule_files(name: str) -> list[Path]:
     path = Path(name)
     if path.exists() and not path.is_dir():
         return [path]
-    if files := sorted(each for each in path.rglob("*") if each.suffix.lower() in _SUFFIXES):
+    if path.exists() and (files := list(_files_under(path, set()))):
         return files
     packs = {each.stem: each for each in sorted(data_folder("rules").glob("*.yar"))}
     if name.lower() == "all":

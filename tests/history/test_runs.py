@@ -46,4 +46,6 @@ def test_a_run_is_listed_shown_and_forgotten(memaudit, run):
     assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
     assert memaudit("runs", "forget", run).returncode == 0
     assert json.loads(memaudit("runs", "--json").stdout)["runs"] == []
-    assert run not in memaudit("report", "--json").stdout
+    report = memaudit("report", "--json").stdout
+    assert run not in report
+    assert "since been forgotten" in report

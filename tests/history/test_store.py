@@ -59,6 +59,23 @@ def test_another_list_of_secrets_does_not_replace_what_the_first_found():
     assert [each.verdict for each in load_results()] == ["found", "clean"]
 
 
+def test_a_list_that_finds_as_much_elsewhere_is_another_scan():
+    results = [scan(0, [("secret-1", FREE, 1)]) for _ in range(2)]
+    results[1].findings[0].address += 4096
+    for result in results:
+        result.needles[0].kind = "secret"
+        record(result)
+    assert len(load_results()) == 2
+
+
+def test_a_plain_scan_does_not_replace_the_decayed_stamps_that_were_found():
+    decayed, plain = (scan(0, [(f"{RUN}/ram", FREE, 0)]) for _ in range(2))
+    decayed.needles[0].recovered, decayed.verdict = 900, "found"
+    for result in (decayed, decayed, plain):
+        record(result)
+    assert [each.verdict for each in load_results()] == ["found", "clean"]
+
+
 def test_a_reader_does_not_collide_with_the_first_writer():
     with transaction(write=True):
         assert load_results() == []

@@ -1,5 +1,6 @@
 """`memaudit scan` as people and cron run it."""
 
+import lzma
 import os
 import pty
 import subprocess
@@ -115,3 +116,23 @@ def test_a_process_is_scanned_by_its_virtual_addresses(memaudit):
     owner = found["findings"][0]["owner"]
     assert (owner["pids"], owner["path"], owner["allocated"]) == ([holder.pid], "[stack]", True)
     assert owner["virtual_address"] == found["findings"][0]["address"]
+
+
+def test_the_page_replaces_an_earlier_page_and_nothing_else(memaudit, tmp_path):
+    image, listed, page = (tmp_path / name for name in ("image", "list", "page"))
+    image.write_bytes(b"memory")
+    listed.write_bytes(b"Zq3kP0vN8xWb")
+    scan = ["scan", image, "--secrets", listed, "--html"]
+    assert [memaudit(*scan, each).returncode for each in (image, listed, page, page)] == [
+        2,
+        2,
+        0,
+        0,
+    ]
+    assert (image.read_bytes(), listed.read_bytes()) == (b"memory", b"Zq3kP0vN8xWb")
+
+
+@pytest.mark.parametrize("level", [0, 1, 6, 7])
+def test_lzma_of_any_level_is_not_taken_for_plain_memory(memaudit, tmp_path, level):
+    (tmp_path / "image").write_bytes(lzma.compress(b"memory", lzma.FORMAT_ALONE, preset=level))
+    assert memaudit("scan", tmp_path / "image").returncode == 3

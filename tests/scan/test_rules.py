@@ -80,6 +80,16 @@ def test_a_broken_rule_is_an_error(scan, rule_file, text, cause):
         scan(b"memory", rule_file(text))
 
 
+def test_rules_in_a_linked_folder_run_once(scan, tmp_path):
+    for name in ("mine", "theirs"):
+        (tmp_path / name).mkdir()
+        rule = f'rule {name} {{ strings: $a = "{name}" condition: $a }}'
+        (tmp_path / name / "rule.yar").write_text(rule)
+    (tmp_path / "mine/vendor").symlink_to("../theirs")
+    (tmp_path / "theirs/back").symlink_to("../mine")
+    assert scan(b"only theirs", tmp_path / "mine") == {"theirs": 1}
+
+
 def test_a_missing_rule_is_an_error_that_lists_the_packs(scan):
     with pytest.raises(MemauditError, match="private-keys"):
         scan(b"memory", "nothing-of-that-name")

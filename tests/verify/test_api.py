@@ -50,3 +50,19 @@ def test_the_fixture_takes_a_pid(assert_no_trace):
                 assert_no_trace(holder.pid, secrets=SECRET)
         finally:
             holder.kill()
+
+
+def test_an_error_fails_the_test_with_no_traceback_to_show_its_arguments(assert_no_trace):
+    with pytest.raises(pytest.fail.Exception, match="no-such-program") as failure:
+        assert_no_trace(["./no-such-program"], secrets=SECRET)
+    assert (failure.value.pytrace, failure.value.__context__) == (False, None)
+
+
+def test_a_process_whose_first_thread_has_ended_is_still_read(vault):
+    command = [vault, f"arg={SECRET}", "leave-thread"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as holder:
+        try:
+            holder.stdout.readline()
+            assert memaudit.scan(pid=holder.pid, secrets=SECRET).needles[0].copies == 1
+        finally:
+            holder.kill()

@@ -139,7 +139,18 @@ def test_bad_input_gets_one_line_and_exit_2(memaudit, arguments):
 
 @pytest.mark.parametrize(
     "habit",
-    ["shrink", "map-over", "move-over", "fexec", "shared", "shared-removed", "system-v", "ipc"],
+    [
+        "shrink",
+        "map-over",
+        "move-over",
+        "fexec",
+        "shared",
+        "shared-removed",
+        "system-v",
+        "system-v-split",
+        "ipc",
+        "thread-exec",
+    ],
 )
 def test_memory_that_is_discarded_in_a_rarer_way_is_read_first(verify, habit):
     assert needle(result_of(verify("stdin", habit, "wipe"), 1), "canary")["copies"] == 1
@@ -148,6 +159,26 @@ def test_memory_that_is_discarded_in_a_rarer_way_is_read_first(verify, habit):
 def test_a_child_that_reads_the_secret_and_then_runs_a_program_is_seen(verify):
     result_of(verify("-c", "(read secret; exec /bin/true); :", program="sh"), 1)
     result_of(verify("none", "child-reads"), 1)
+
+
+def test_a_child_that_runs_a_program_gives_up_only_the_pages_that_are_its_alone(verify):
+    result_of(verify("stdin", "spawn"), 0)
+    assert needle(result_of(verify("stdin", "spawn-after-wiping"), 1), "canary")["copies"] == 1
+
+
+def test_a_child_that_shrinks_the_heap_that_it_inherited_is_seen(verify):
+    assert needle(result_of(verify("none", "child-shrinks-heap", "wipe"), 1), "canary")["copies"]
+
+
+def test_a_command_that_our_own_signal_cuts_short_proves_nothing(tmp_path):
+    command = [COMMAND, "verify", "--scope", "process", "--canary", "file:key", "--", "sh", "-c"]
+    script = "head -c 1 key; read never"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*command, script], cwd=tmp_path, **pipes) as session:
+        session.stdout.read(1)
+        session.terminate()
+        assert b"cut the command short" in session.stdout.read()
+    assert session.returncode == 3
 
 
 def test_shared_memory_that_was_wiped_before_it_was_unmapped_is_clean(verify):

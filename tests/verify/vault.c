@@ -13,10 +13,12 @@
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
 
 static char secret[128];
+static pthread_t first;
 
 /* Byte by byte, so that no vector register is left holding it. */
 static void copy(volatile char *to, const volatile char *from) {
@@ -78,14 +80,51 @@ static void give_back(const char *how) {
 }
 
 static void share(const char *how) {
-    int segment = strcmp(how, "system-v") ? -1 : shmget(IPC_PRIVATE, 4096, 0600);
-    char *page = segment < 0 ? mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)
+    int segment = strncmp(how, "system-v", 8) ? -1 : shmget(IPC_PRIVATE, 8192, 0600);
+    char *page = segment < 0 ? mmap(0, 8192, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)
                              : shmat(segment, 0, 0);
     shmctl(segment, IPC_RMID, 0);
+    copy(page + 4096, secret);
+    if (!strcmp(how, "shared-tidily")) explicit_bzero(page, 8192);
+    if (!strcmp(how, "shared-removed")) madvise(page, 8192, MADV_REMOVE);
+    if (!strcmp(how, "system-v-split")) mprotect(page, 4096, PROT_NONE);
+    segment < 0 ? munmap(page, 8192) : shmdt(page);
+}
+
+/* Keeps the secret in a page of its own, which it wipes before or after a child runs a program. */
+static void start_programs(int wipe_early) {
+    char *page = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int go[2];
     copy(page, secret);
-    if (!strcmp(how, "shared-tidily")) explicit_bzero(page, 4096);
-    if (!strcmp(how, "shared-removed")) madvise(page, 4096, MADV_REMOVE);
-    segment < 0 ? munmap(page, 4096) : shmdt(page);
+    explicit_bzero(secret, sizeof secret);
+    system("true");
+    if (!vfork()) execlp("true", "true", NULL);
+    pipe(go);
+    if (!fork()) read(go[0], go, 1), execlp("true", "true", NULL);
+    if (wipe_early) explicit_bzero(page, 4096);
+    write(go[1], "", 1);
+    while (wait(0) > 0) {}
+    explicit_bzero(page, 4096);
+}
+
+static void shrink_heap_in_child(void) {
+    char *top = sbrk(8192);
+    if (fork()) wait(0), _exit(0);
+    take("stdin");
+    copy(top + 4096, secret);
+    sbrk(-8192);
+}
+
+static void *run_program(void *unused) {
+    execlp("true", "true", NULL);
+    return unused;
+}
+
+static void *outlive_main_thread(void *main_thread) {
+    pthread_join(*(pthread_t *)main_thread, 0);
+    write(1, "alone\n", 6);
+    pause();
+    return 0;
 }
 
 /* These two call the kernel as a 32-bit x86 program does. */
@@ -124,10 +163,14 @@ int main(int count, char **arguments) {
         if (!strcmp(*habit, "free-large")) free(on_heap(2000));
         if (!strcmp(*habit, "free-huge")) free(on_heap(1 << 20));
         if (!strcmp(*habit, "shrink") || strstr(*habit, "-over")) give_back(*habit);
-        if (!strncmp(*habit, "shared", 6) || !strcmp(*habit, "system-v")) share(*habit);
+        if (!strncmp(*habit, "shared", 6) || !strncmp(*habit, "system-v", 8)) share(*habit);
         if (!strcmp(*habit, "ipc")) detach_through_ipc();
         if (!strncmp(*habit, "socketcall=", 11)) connect_through_socketcall(*habit + 11);
         if (!strcmp(*habit, "child-reads") && !fork()) readv(0, &(struct iovec){secret, 99}, 1), execlp("true", "true", NULL);
+        if (!strncmp(*habit, "spawn", 5)) start_programs(!strcmp(*habit, "spawn-after-wiping"));
+        if (!strcmp(*habit, "child-shrinks-heap")) shrink_heap_in_child();
+        if (!strcmp(*habit, "thread-exec")) pthread_create(&thread, 0, run_program, 0), pause();
+        if (!strcmp(*habit, "leave-thread")) first = pthread_self(), pthread_create(&thread, 0, outlive_main_thread, &first), pthread_exit(0);
         if (!strcmp(*habit, "stack")) on_stack();
         if (!strcmp(*habit, "thread")) pthread_create(&thread, 0, on_thread_heap, 0), pthread_join(thread, 0);
         if (!strcmp(*habit, "guard")) prctl(PR_SET_DUMPABLE, 0);

@@ -12,7 +12,8 @@ from memaudit.audits.reading import Reading
 from memaudit.audits.scan import Audit
 from memaudit.audits.verify.canary import ByShowing
 from memaudit.audits.verify.session import Request, Session
-from memaudit.audits.verify.tracer import Process, Tracer
+from memaudit.audits.verify.traced import Process
+from memaudit.audits.verify.tracer import Tracer
 from memaudit.capture.machine import local_origin
 from memaudit.capture.process import ProcessSource
 from memaudit.capture.released import ReleasedMemory
@@ -31,10 +32,12 @@ def verify_process(query: Query, request: Request) -> Result:
     conclusion = audit.begin()
     released: list[Reading] = []
 
-    def inspect(process: Process) -> None:
+    def inspect(process: Process, only_unshared: bool) -> None:
         try:
             source = ProcessSource(process.pid, process.files)
-        except MemauditError as error:
+            if only_unshared:
+                source.leave_out_shared_pages()
+        except (MemauditError, ProcessLookupError) as error:
             conclusion.doubts.append(f"{process.label} escaped inspection: {error}")
             return
         source.stack_pointers = list(process.stack_pointers.values())

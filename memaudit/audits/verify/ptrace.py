@@ -22,6 +22,8 @@ _ENTRY = 1
 _ARCHITECTURES = (0xC000003E, 0xC00000B7, 0x40000003, 0x40000028)
 _CALL_NUMBERS: dict[str, tuple[int | None, ...]] = {
     "brk": (12, 214, 45, 45),
+    "clone": (56, 220, 120, 120),
+    "clone3": (435, 435, 435, 435),
     "connect": (42, 203, 362, 283),
     "execve": (59, 221, 11, 11),
     "execveat": (322, 281, 358, 387),
@@ -31,13 +33,9 @@ _CALL_NUMBERS: dict[str, tuple[int | None, ...]] = {
     "mmap": (9, 222, 192, 192),
     "mremap": (25, 216, 163, 163),
     "munmap": (11, 215, 91, 91),
-    "pread64": (17, 67, 180, 180),
-    "read": (0, 63, 3, 3),
-    "readv": (19, 65, 145, 145),
-    "recvfrom": (45, 207, 371, 292),
-    "recvmsg": (47, 212, 372, 297),
     "shmdt": (67, 197, 398, 306),
     "socketcall": (None, None, 102, None),
+    "vfork": (58, None, 190, 190),
 }
 _CALL_NAMES = {
     key: name

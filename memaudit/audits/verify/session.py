@@ -45,6 +45,7 @@ class Session:
         self._cushion = cushion()
         self._pid = 0
         self._status: int | None = None
+        self._passed_on: set[int] = set()
         self.doubts: list[str] = []
 
     def run(self) -> Command:
@@ -69,6 +70,8 @@ class Session:
         if not self._looked:
             self._look()
         code = os.waitstatus_to_exitcode(self._status or 0)
+        if -code in self._passed_on and not self._looked:
+            self.doubts.append("a signal that was sent to memaudit cut the command short")
         program = decode_name(os.fsencode(request.command[0]))
         return Command(program=program, exit_status=code if code >= 0 else 128 - code)
 
@@ -154,3 +157,4 @@ class Session:
                 return
         with suppress(ProcessLookupError):
             os.kill(self._pid, number)
+            self._passed_on.add(number)

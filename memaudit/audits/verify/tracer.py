@@ -1,93 +1,29 @@
 """Follow a command and all that it starts, and hold each process while its memory is read."""
 
-import mmap
 import os
 import signal
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable
 
 from memaudit.audits.verify import ptrace
 from memaudit.audits.verify.handoff import handoff_doubt
-from memaudit.capture.process import ProcessFiles
-from memaudit.errors import MemauditError
-from memaudit.linux.processes import name_of, process_status
+from memaudit.audits.verify.traced import Process
+from memaudit.linux.processes import process_status
 from memaudit.ranges import Range
 
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-_MADV_DONTNEED_LOCKED, _MAP_FIXED, _MREMAP_FIXED = 24, 0x10, 2
-_DISCARDING = (mmap.MADV_DONTNEED, mmap.MADV_FREE, mmap.MADV_REMOVE, _MADV_DONTNEED_LOCKED)
-_READING = ("read", "readv", "pread64", "recvfrom", "recvmsg")
 # 32-bit x86 programs make these through two system calls (linux/net.h, linux/ipc.h).
-_SOCKETCALLS = {3: "connect", 10: "recvfrom", 12: "recvfrom", 17: "recvmsg"}
-_IPC_SHMDT = 22
+_SOCKETCALL_CONNECT, _IPC_SHMDT = 3, 22
 _SOCKADDR_LIMIT = 128
-_PATH_LIMIT = 4096
-
-
-@dataclass
-class Process:
-    pid: int
-    name: str = ""
-    files: ProcessFiles | None = None
-    """Opened at once: a program that guards its secrets soon forbids that."""
-    stack_pointers: dict[int, int] = field(default_factory=dict)
-    """By thread, as of its last stop."""
-    has_own_data: bool = False
-    """Until it reads or executes a program, a child holds only what its parent does."""
-    inspected: bool = False
-    inspected_for_exec: bool = False
-    heap_end: int = 0
-
-    @property
-    def label(self) -> str:
-        return f"{self.name} (pid {self.pid})"
-
-    def open(self) -> None:
-        self.close()
-        self.name = name_of(self.pid)
-        with suppress(MemauditError):
-            self.files = ProcessFiles(self.pid, "r+b")
-
-    def close(self) -> None:
-        if self.files:
-            self.files.close()
-        self.files = None
-
-    def read(self, address: int, size: int) -> bytes:
-        with suppress(OSError, OverflowError):
-            return os.pread(self.files.memory, size, address) if self.files else b""
-        return b""
-
-    def can_run(self, path_address: int) -> bool:
-        path = os.fsdecode(self.read(path_address, _PATH_LIMIT).partition(b"\0")[0])
-        # Its root need not be ours, and a guarded process hides it.
-        starts = (f"/proc/{self.pid}/root", "") if path[:1] == "/" else (f"/proc/{self.pid}/cwd/",)
-        return any(os.access(start + path, os.X_OK) for start in starts)
-
-    def about_to_release(self, call: str, arguments: list[int]) -> Iterator[Range]:
-        """The memory whose contents this call discards."""
-        address, size, third, flags, target = arguments[:5]
-        discards = {"munmap": True, "madvise": third in _DISCARDING, "mmap": flags & _MAP_FIXED}
-        if discards.get(call):
-            yield Range(address, address + size)
-        elif call == "brk" and address:
-            end, self.heap_end = self.heap_end, address
-            if address < end:
-                yield Range(address, end)
-        elif call == "mremap":
-            if third < size:
-                yield Range(address + third, address + size)
-            if flags & _MREMAP_FIXED:
-                yield Range(target, target + third)
-        elif call == "shmdt" and self.files:
-            with suppress(OSError):
-                yield from [each for each in self.files.mappings() if each.start == address]
+_CLONE_VFORK = 0x4000
 
 
 class Tracer:
+    """`inspect` is also told whether only the pages that no other process maps are going."""
+
     def __init__(
-        self, inspect: Callable[[Process], None], inspect_released: Callable[[Process, Range], None]
+        self,
+        inspect: Callable[[Process, bool], None],
+        inspect_released: Callable[[Process, Range], None],
     ) -> None:
         self._inspect, self._inspect_released = inspect, inspect_released
         self._processes: dict[int, Process] = {}
@@ -125,15 +61,21 @@ class Tracer:
         if (stop := ptrace.look(tid)) is None or (process := self._process_of(tid)) is None:
             return
         process.stack_pointers[tid] = stop.stack_pointer
+        if not event:
+            # Whatever call this thread was in has returned.
+            process.lending.discard(tid)
+            if process.executing == tid:
+                process.executing = 0
         if event == ptrace.EVENT_EXEC:
-            if process.has_own_data and not process.inspected_for_exec:
+            if process.memory != "borrowed" and not process.executing:
                 self.doubts.append(f"{process.label} ran another program before it was inspected")
             process.open()
             process.stack_pointers = {tid: stop.stack_pointer}
-            process.has_own_data, process.heap_end = True, 0
-            process.inspected = process.inspected_for_exec = False
+            process.memory, process.inspected = "own", False
+            process.executing = process.heap_end = 0
         elif event == ptrace.EVENT_EXIT:
-            if tid not in self._leaving_alone or len(process.stack_pointers) == 1:
+            is_last = tid not in self._leaving_alone or len(process.stack_pointers) == 1
+            if is_last and process.executing in (0, tid):
                 self._inspect_once(process)
             del process.stack_pointers[tid]
         elif stop.call:
@@ -142,17 +84,21 @@ class Tracer:
     def _on_call(self, process: Process, tid: int, call: str, arguments: list[int]) -> None:
         if call == "exit":
             self._leaving_alone.add(tid)
-        elif call in _READING:
-            # The first process is a copy of this one, and reads only its signal to start.
-            process.has_own_data |= process.pid != self._first_pid
+        elif call in ("vfork", "clone", "clone3"):
+            flags = arguments[0]
+            if call == "clone3":
+                flags = int.from_bytes(process.read(arguments[0], 8), "little")
+            if call == "vfork" or flags & _CLONE_VFORK:
+                process.lending.add(tid)
         elif call in ("execve", "execveat"):
             # A search along PATH tries many names, and only the last discards this memory.
-            if process.has_own_data and (call == "execveat" or process.can_run(arguments[0])):
-                self._inspect(process)
-                process.inspected_for_exec = True
-        elif call == "socketcall" and arguments[0] in _SOCKETCALLS:
+            may_run = call == "execveat" or process.can_run(arguments[0])
+            if may_run and process.memory != "borrowed":
+                self._inspect(process, process.memory == "forked")
+                process.executing = tid
+        elif call == "socketcall" and arguments[0] == _SOCKETCALL_CONNECT:
             own = memoryview(process.read(arguments[1], 12).ljust(12, b"\0")).cast("I")
-            self._on_call(process, tid, _SOCKETCALLS[arguments[0]], own.tolist())
+            self._on_call(process, tid, "connect", own.tolist())
         elif call == "ipc" and arguments[0] == _IPC_SHMDT:
             self._on_call(process, tid, "shmdt", [arguments[4], 0, 0, 0, 0])
         elif call == "connect":
@@ -165,19 +111,30 @@ class Tracer:
     def _process_of(self, tid: int) -> Process | None:
         if tid not in self._by_thread:
             try:
-                pid = int(process_status(tid)["Tgid"])
+                status = process_status(tid)
             except OSError:
                 return None
-            if pid not in self._processes:
-                self._processes[pid] = Process(pid)
-                self._processes[pid].open()
+            if (pid := int(status["Tgid"])) not in self._processes:
+                self._processes[pid] = self._new_process(pid, int(status["PPid"]))
             self._by_thread[tid] = self._processes[pid]
         return self._by_thread[tid]
+
+    def _new_process(self, pid: int, parent_pid: int) -> Process:
+        process = Process(pid, memory="forked")
+        parent = self._processes.get(parent_pid)
+        # The first process is a copy of this one, and holds nothing of the command's.
+        if pid == self._first_pid or (parent and parent.lending):
+            process.memory = "borrowed"
+        elif parent and parent.memory == "forked":
+            # Were both to execute a program at once, each would leave a page to the other.
+            parent.memory = "own"
+        process.open()
+        return process
 
     def _inspect_once(self, process: Process) -> None:
         if not process.inspected:
             process.inspected = True
-            self._inspect(process)
+            self._inspect(process, False)
 
     def _on_gone(self, tid: int) -> None:
         self._by_thread.pop(tid, None)
