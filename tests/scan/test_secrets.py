@@ -100,6 +100,42 @@ def test_equals_a_naive_search_for_copies_and_fragments(scan, seed):
     assert [(f.address, f.needle, f.size, f.whole) for f in result.findings] == sorted(expected)
 
 
+@pytest.mark.parametrize(
+    ("secret", "encoded"),
+    [
+        ("Pa*ss!w0~rd 1", "Pa*ss%21w0%7Erd+1"),
+        ("Pa*ss!w0~rd 1", "Pa%2Ass%21w0%7Erd+1"),
+        ("Pa*ss!w0~rd 1", "Pa*ss!w0%7erd+1"),
+        ("Pa/ss&w0^rd#1", "Pa/ss&w0%5Erd#1"),
+        ("my pass word9", "my+pass+word9"),
+    ],
+    ids=["browser", "PHP", ".NET", "encodeURI", "only spaces"],
+)
+def test_each_common_url_encoder_is_known(scan, secret, encoded):
+    assert counts(scan(f"password={encoded}&next=1".encode(), secret.encode())) == [(1, 0)]
+
+
+@pytest.mark.parametrize("encode", [bytes, binascii.hexlify, base64.b64encode])
+@pytest.mark.parametrize("filler", [b"\0", b"\xff"])
+def test_a_long_run_in_a_key_is_no_evidence(scan, encode, filler):
+    rng = random.Random(2)
+    head, run, tail = rng.randbytes(18), filler * 18, rng.randbytes(18)
+
+    def found(piece):
+        cells = ((b"#" * shift + encode(piece)).ljust(128, b"#") for shift in range(1, 9))
+        return counts(scan(b"".join(cells), b"hex:" + binascii.hexlify(head + run + tail)))
+
+    assert found(filler * 9999) == found(head[-3:] + run) == found(run + tail[:3]) == [(0, 0)]
+    assert found(head[-9:] + run[:6]) == found(run + tail[:9]) == [(0, 8)]
+    assert found(head + run + tail) == [(8, 0)]
+
+
+def test_a_secret_of_little_but_runs_is_still_found_whole(scan):
+    secret = b"a" * 12 + b"b" * 12 + b"c"
+    cells = ((b"#" * shift + secret).ljust(64, b"#") for shift in range(1, 9))
+    assert counts(scan(b"".join(cells) + b"a" * 99, secret)) == [(8, 0)]
+
+
 def test_a_shared_prefix_is_no_fragment_of_the_other_secret(scan):
     listed = b"sk_live_shared_prefix_one\nsk_live_shared_prefix_two"
     assert counts(scan(b" sk_live_shared_prefix_one ", listed)) == [(1, 0), (0, 0)]

@@ -5,8 +5,8 @@ Encoding a whole secret in one call would leave it in Python's heap, for a live 
 
 from binascii import b2a_base64
 from collections.abc import Iterable, Iterator
+from string import ascii_letters, digits
 from typing import NamedTuple
-from urllib.parse import quote, quote_plus
 
 from memaudit.scanner.secrets.reading import Secret, characters
 
@@ -33,13 +33,24 @@ _ASCII_TABLES = {name: [chr(value).encode(name) for value in range(128)] for nam
 # Fewer than the shortest secret.
 _BYTES_TO_BASE64_AT_ONCE = 6
 _HEX_TABLES = [_byte_table(format(value, case) for value in range(256)) for case in ("02x", "02X")]
-# Encoders disagree on what is safe: RFC 3986, forms, paths, and JavaScript's encodeURIComponent.
+
+
+def _url_table(safe: str, space: str = "%20", case: str = "02X") -> list[bytes]:
+    kept = {each: each for each in f"{ascii_letters}{digits}-_.{safe}"} | {" ": space}
+    return _byte_table(kept.get(chr(value), f"%{value:{case}}") for value in range(256))
+
+
+# Encoders disagree on what is safe.
 _URL_TABLES = [
-    _byte_table(encode(each, safe) for each in _EVERY_BYTE)
-    for encode, safe in ((quote, ""), (quote_plus, ""), (quote, "/"), (quote, "!*'()"))
-]
-_URL_TABLES += [
-    [each.lower() if len(each) > 1 else each for each in _URL_TABLES[0]],
+    _url_table("~"),  # RFC 3986
+    _url_table("~", case="02x"),
+    _url_table("~/"),  # paths
+    _url_table("~", "+"),  # forms in Python and Go
+    _url_table("*", "+"),  # forms in browsers and Java
+    _url_table("", "+"),  # forms in PHP
+    _url_table("!*()", "+", "02x"),  # forms in .NET
+    _url_table("~!*'()"),  # encodeURIComponent
+    _url_table("~!*'();/?:@&=+$,#"),  # encodeURI
     [b"%" + each for each in _HEX_TABLES[1]],
 ]
 
@@ -54,7 +65,9 @@ def forms(secret: Secret) -> Iterator[Form]:
     for table in _HEX_TABLES:
         yield Form("hex", FRAGMENT * 2, _through(table, value))
     for table in _URL_TABLES:
-        if (size := sum(map(len, _through(table, value)))) > len(value):
+        # Even one of the same size may differ, by a + for a space.
+        size = sum(map(len, _through(table, value)))
+        if size > len(value) or ord(" ") in value:
             yield Form("url", FRAGMENT * size // len(value), _through(table, value))
     for alphabet in (_STANDARD, _URL_SAFE):
         for offset in range(3):

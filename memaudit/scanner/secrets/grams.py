@@ -1,14 +1,17 @@
 """Tables of the short runs of bytes, or grams, that the patterns hold."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
 from memaudit.arrays import Bytes, Positions, expand_runs, words_at_every_byte
 from memaudit.scanner.secrets.patterns import Patterns
-from memaudit.sorting import sort_order
+from memaudit.sorting import groups, sort_order
 from memaudit.stamp import Words
 
 _MULTIPLIERS = (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93)
+_PAIRS_AT_ONCE = 1 << 16
 
 
 class _Table:
@@ -62,18 +65,22 @@ class GramIndex:
         keys.fill(0)
         self._positions = positions[order]
 
-    def look_up(self, data: Bytes, positions: Positions) -> tuple[Positions, Positions]:
-        """Pairs of a position in `data` and one in the patterns whose grams agree."""
+    def look_up(self, data: Bytes, positions: Positions) -> Iterator[tuple[Positions, Positions]]:
+        """Batches of pairs of a position in `data` and one in the patterns whose grams agree."""
         words = _words_at(data, positions)
         positions = positions[self._table.passes(words, words)]
         if not len(positions):
-            return positions, positions
+            return
         keys = _words_at(data, positions)
         keys *= self._table.multiplier
         firsts = np.searchsorted(self._keys, keys)
         counts = np.searchsorted(self._keys, keys, "right") - firsts
         keys.fill(0)
-        return np.repeat(positions, counts), self._positions[expand_runs(firsts, counts)]
+        # Secrets that share a prefix pair one word of memory with thousands.
+        for _, rows in groups(np.cumsum(counts) // _PAIRS_AT_ONCE):
+            places = expand_runs(firsts[rows], counts[rows])
+            if len(places):
+                yield np.repeat(positions[rows], counts[rows]), self._positions[places]
 
 
 def _words_at(data: Bytes, positions: Positions) -> Words:

@@ -14,6 +14,7 @@ from memaudit.errors import MemauditError
 from memaudit.ranges import PAGE_SIZE
 from memaudit.scanner.secrets.forms import FRAGMENT
 from memaudit.scanner.secrets.grams import GramIndex, GramSieve
+from memaudit.scanner.secrets.growing import Matches, matches_around
 from memaudit.scanner.secrets.patterns import Patterns
 from memaudit.scanner.secrets.reading import Secrets
 from memaudit.scanner.tally import FIRST_SECRET, EdgePiece, Tally, make_hits
@@ -24,31 +25,31 @@ _SAMPLE_WIDTH = 5
 _WORDS_AT_ONCE = 32768
 _CANDIDATES_AT_ONCE = 4096
 
-_Matches = NDArray[np.intp]
-"""Rows of where a match starts, its size, its pattern, and where in that it starts."""
-
 
 class SecretMatcher:
     def __init__(self, secrets: Secrets) -> None:
         self.patterns = patterns = Patterns(secrets)
         self.reach = 2 * int(patterns.sizes.max())
         self._phases = (0,) if patterns.sizes.min() >= FRAGMENT else (0, 4)
-        samples = _thinned(patterns, patterns.gram_positions(_SAMPLE_WIDTH))
-        self._require_every_alignment(samples, secrets)
+        samples = self._choose_samples(secrets)
         self._samples = GramSieve(patterns, _SAMPLE_WIDTH, samples, _WORDS_AT_ONCE)
         self._words = GramIndex(patterns, 8, patterns.gram_positions(8))
         self._halves = {8: self._words}
         if patterns.sizes.min() < 16:
             self._halves[4] = GramIndex(patterns, 4, patterns.gram_positions(4, shorter_than=16))
 
-    def _require_every_alignment(self, samples: Positions, secrets: Secrets) -> None:
-        """Blank words are never sampled, so a key that is nearly all blank could be missed."""
-        stride = 8 // len(self._phases)
-        sampled = np.zeros((len(self.patterns.items), stride), np.bool_)
-        sampled[self.patterns.pattern_at(samples), samples % stride] = True
-        if len(missed := self.patterns.secrets[~sampled.all(axis=1)]):
-            name = secrets.items[missed[0]].name
-            raise MemauditError(f"{name} is nearly all 00 or FF bytes: give the part that is not")
+    def _choose_samples(self, secrets: Secrets) -> Positions:
+        """Each pattern needs one at every alignment: in a long run if need be, but never blank."""
+        patterns, stride = self.patterns, 8 // len(self._phases)
+        for _ in range(2):
+            samples = _thinned(patterns, patterns.gram_positions(_SAMPLE_WIDTH))
+            sampled = np.zeros((len(patterns.items), stride), np.bool_)
+            sampled[patterns.pattern_at(samples), samples % stride] = True
+            if not (missed := ~sampled.all(axis=1)).any():
+                return samples
+            patterns.skips_runs[missed] = False
+        name = secrets.items[patterns.secrets[missed][0]].name
+        raise MemauditError(f"{name} is nearly all 00 or FF bytes: give the part that is not")
 
     def match(self, window: Window, tally: Tally) -> None:
         data = np.frombuffer(window.data, np.uint8)
@@ -59,13 +60,32 @@ class SecretMatcher:
             # A match that holds a sample holds a whole word that starts up to 3 bytes before it.
             near = samples[:, None] - (range(4) if len(self._phases) > 1 else (0, 3))
             starts = near.ravel().clip(0, len(data) - 8)
-            grown = self._grow(data, *self._words.look_up(data, starts))
-            found.append(_distinct(grown[grown[:, 1] >= self.patterns.fragments[grown[:, 2]]]))
-        if len(matches := np.concatenate(found)):
+            for grown in matches_around(self.patterns, self._words, data, starts):
+                found.append(self._unexplained(grown[self._is_evidence(grown)]))
+        if found and len(matches := np.concatenate(found)):
             self._record(window, self._best(window, _distinct(matches)), tally)
         tally.edge_pieces += self._edge_pieces(window, data)
 
-    def _record(self, window: Window, matches: _Matches, tally: Tally) -> None:
+    def _is_evidence(self, matches: Matches) -> NDArray[np.bool_]:
+        """Whole, or a fragment of which two thirds lie outside long runs."""
+        patterns = self.patterns
+        _, sizes, numbers, offsets = matches.T
+        telling = sizes - patterns.bytes_in_runs(patterns.starts[numbers] + offsets, sizes)
+        is_fragment = np.minimum(sizes, telling * 3 // 2) >= patterns.fragments[numbers]
+        counts: NDArray[np.bool_] = is_fragment | (sizes == patterns.sizes[numbers])
+        return counts
+
+    def _unexplained(self, matches: Matches) -> Matches:
+        """Keys often share a prefix: a whole one explains any fragment that lies within it."""
+        starts, sizes, numbers, _ = matches.T
+        partial = sizes < self.patterns.sizes[numbers]
+        wholes = np.flatnonzero(~partial)[sort_order(starts[~partial])]
+        reach = np.append(np.maximum.accumulate((starts + sizes)[wholes]), 0)
+        last_whole = np.searchsorted(starts[wholes], starts, "right") - 1
+        kept: Matches = matches[~partial | (reach[last_whole] < starts + sizes)]
+        return kept
+
+    def _record(self, window: Window, matches: Matches, tally: Tally) -> None:
         patterns = self.patterns
         inside = (window.start <= matches[:, 0]) & (matches[:, 0] < window.stop)
         starts, sizes, numbers, _ = matches[inside].T
@@ -92,20 +112,7 @@ class SecretMatcher:
         if found:
             yield np.concatenate(found)
 
-    def _grow(self, data: Bytes, at: Positions, in_patterns: Positions) -> _Matches:
-        """The longest agreement around each pair."""
-        if not len(at):
-            return np.empty((0, 4), np.intp)
-        patterns = self.patterns
-        numbers = patterns.pattern_at(in_patterns)
-        offsets = in_patterns - patterns.starts[numbers]
-        room_after = np.minimum(patterns.sizes[numbers] - offsets, len(data) - at)
-        after = _agreement(data, at, patterns.bytes, in_patterns, room_after, 1)
-        room_before = np.minimum(offsets, at)
-        before = _agreement(data, at - 1, patterns.bytes, in_patterns - 1, room_before, -1)
-        return np.column_stack((at - before, before + after, numbers, offsets - before))
-
-    def _best(self, window: Window, matches: _Matches) -> _Matches:
+    def _best(self, window: Window, matches: Matches) -> Matches:
         """One occurrence often matches several forms, as ASCII does both byte orders of UTF-16."""
         patterns = self.patterns
         starts, sizes, numbers, offsets = matches.T
@@ -114,47 +121,43 @@ class SecretMatcher:
         ranked = np.lexsort((starts, numbers, -sizes, misaligned, partial))
         # Each secret gets a stretch of the number line of its own.
         low = starts + patterns.secrets[numbers] * len(window.data)
-        best = ranked[_not_covered(low[ranked], sizes[ranked])]
-        # Keys often share a prefix: a whole one explains any fragment that lies within it.
-        wholes = np.sort(best[~partial[best]])
-        reach = np.append(np.maximum.accumulate((starts + sizes)[wholes]), 0)
-        last_whole = np.searchsorted(starts[wholes], starts[best], "right") - 1
-        explained = partial[best] & (reach[last_whole] >= (starts + sizes)[best])
-        kept: _Matches = matches[best[~explained]]
-        return kept
+        return self._unexplained(matches[ranked[_not_covered(low[ranked], sizes[ranked])]])
 
-    def _edge_pieces(self, window: Window, data: Bytes) -> Iterator[EdgePiece]:
+    def _edge_pieces(self, window: Window, data: Bytes) -> list[EdgePiece]:
         """Half a pattern or more, cut by the edge of a page. The rest may be in any other page."""
         edges = np.arange(-window.address % PAGE_SIZE, len(data) + 1, PAGE_SIZE)
         last_bytes = edges[(window.start < edges) & (edges <= window.stop) & (edges >= 8)]
         first_bytes = edges[(window.start <= edges) & (edges < min(window.stop, len(data) - 7))]
         pieces = set()
         for width, index in self._halves.items():
-            ending = index.look_up(data, last_bytes - width)
-            for start, size, number, offset in self._grow(data, *ending).tolist():
+            ending = matches_around(self.patterns, index, data, last_bytes - width)
+            for start, size, number, offset in self._halves_among(ending):
                 in_page = -(window.address + start) % PAGE_SIZE
                 if offset == 0 and in_page <= size:
-                    pieces.add((size, EdgePiece(window.address + start, number, 0, in_page)))
-            starting = index.look_up(data, first_bytes)
-            for start, size, number, offset in self._grow(data, *starting).tolist():
+                    pieces.add(EdgePiece(window.address + start, number, 0, in_page))
+            starting = matches_around(self.patterns, index, data, first_bytes)
+            for start, size, number, offset in self._halves_among(starting):
                 skipped = -(window.address + start) % PAGE_SIZE
                 if offset + size == self.patterns.items[number].size and skipped < size:
                     address = window.address + start + skipped
-                    pieces.add((size, EdgePiece(address, number, offset + skipped, size - skipped)))
-        for matched, piece in pieces:
-            whole = self.patterns.items[piece.pattern].size
-            if matched < whole <= 2 * piece.size:
-                yield piece
+                    pieces.add(EdgePiece(address, number, offset + skipped, size - skipped))
+        return [each for each in pieces if 2 * each.size >= self.patterns.sizes[each.pattern]]
+
+    def _halves_among(self, batches: Iterator[Matches]) -> Iterator[list[int]]:
+        for matches in batches:
+            sizes, wholes = matches[:, 1], self.patterns.sizes[matches[:, 2]]
+            yield from matches[(sizes < wholes) & (wholes <= 2 * sizes)].tolist()
 
 
 def _thinned(patterns: Patterns, positions: Positions) -> Positions:
     """A form with longer fragments needs only 8 grams in a row somewhere in each of them."""
     numbers = patterns.pattern_at(positions)
     periods = np.maximum((patterns.fragments - _SAMPLE_WIDTH + 1) // 8, 1) * 8
+    periods[patterns.skips_runs] = 8
     return np.compress((positions - patterns.starts[numbers]) % periods[numbers] < 8, positions)
 
 
-def _distinct(matches: _Matches) -> _Matches:
+def _distinct(matches: Matches) -> Matches:
     """Sorted by start. Each word of an occurrence grows into the same match."""
     matches = matches[np.lexsort(matches.T[::-1])]
     is_new = np.ones(len(matches), np.bool_)
@@ -172,18 +175,3 @@ def _not_covered(starts: Positions, sizes: Positions) -> NDArray[np.bool_]:
     kept = np.ones(len(starts), np.bool_)
     kept[covered[covered > np.repeat(np.arange(len(starts)), counts)]] = False
     return kept
-
-
-def _agreement(
-    left: Bytes, at_left: Positions, right: Bytes, at_right: Positions, room: Positions, step: int
-) -> Positions:
-    """For how many bytes each pair agrees. One byte of each at a time leaves no copy."""
-    lengths = np.zeros(len(room), np.intp)
-    active = np.flatnonzero(room > 0)
-    moved = 0
-    while len(active):
-        active = active[left[at_left[active] + moved] == right[at_right[active] + moved]]
-        moved += step
-        lengths[active] = abs(moved)
-        active = active[room[active] > abs(moved)]
-    return lengths

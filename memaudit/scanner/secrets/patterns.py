@@ -1,6 +1,8 @@
 """Every form of every secret, end to end in one locked buffer."""
 
+import re
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +16,11 @@ from memaudit.units import MIB
 
 # Lets a word be read at any byte of a pattern, forwards and backwards.
 _PADDING = 8
-# Its text, 2 UTF-16, 2 UTF-32, 2 hex, 6 URL and 6 base64 forms, at their longest.
-_GROWTH = 1 + 2 * 2 + 2 * 4 + 2 * 2 + 6 * 3 + 6 * 2
+# Its text, 2 UTF-16, 2 UTF-32, 2 hex, 10 URL and 6 base64 forms, at their longest.
+_GROWTH = 1 + 2 * 2 + 2 * 4 + 2 * 2 + 10 * 3 + 6 * 2
+# Memory is full of runs of one byte, so a long one in a secret is no evidence, in any form.
+_LONG_RUN = re.compile(rb"(.)\1{7}", re.DOTALL)
+_ENCODED_RUN = re.compile(rb"(.{1,4}?)\1{7,}", re.DOTALL)
 
 
 class Pattern(NamedTuple):
@@ -34,14 +39,18 @@ class Patterns:
         self.buffer, self._file = memory.view, memory.file
         self._file.seek(_PADDING)
         self.items: list[Pattern] = []
+        self._run_edges, self._run_totals = [0], [0]
         for index, secret in enumerate(secrets.items):
             self._add_forms(index, secret)
         self.bytes: Bytes = np.frombuffer(self.buffer, np.uint8)
         columns: list[Positions] = list(np.array(self.items, np.intp).T.copy())
         self.starts, self.sizes, self.secrets, self.forms, self.fragments, self.alignments = columns
+        self.skips_runs = self.bytes_in_runs(self.starts, self.sizes) > 0
+        """For each pattern, whether its long runs are left out of the search."""
 
     def _add_forms(self, index: int, secret: Secret) -> None:
         known: list[memoryview] = []
+        has_run = _LONG_RUN.search(secret.value)
         for form in forms(secret):
             start = self._file.tell()
             size = sum(map(self._file.write, form.pieces))
@@ -51,6 +60,15 @@ class Patterns:
             known.append(written)
             number, fragment = FORMS.index(form.name), min(form.fragment, size)
             self.items.append(Pattern(start, size, index, number, fragment, form.alignment))
+            for run in _ENCODED_RUN.finditer(self.buffer, start, start + size) if has_run else ():
+                total = self._run_totals[-1]
+                self._run_edges += run.span()
+                self._run_totals += total, total + run.end() - run.start()
+
+    def bytes_in_runs(self, positions: Positions, sizes: Positions | int) -> Positions:
+        """How much of each of these stretches of the buffer lies in long runs."""
+        in_runs_before = partial(np.interp, xp=self._run_edges, fp=self._run_totals)
+        return np.asarray(in_runs_before(positions + sizes) - in_runs_before(positions), np.intp)
 
     def gram_positions(self, width: int, shorter_than: int = MIB) -> Positions:
         """Every place in the buffer where `width` bytes of one pattern start."""
@@ -61,6 +79,9 @@ class Patterns:
         repeats = self.bytes[1:] == self.bytes[:-1]
         for offset in range(width - 1):
             blank &= repeats[positions + offset]
+        if self.skips_runs.any():
+            in_run = self.bytes_in_runs(positions, width) == width
+            blank |= in_run & self.skips_runs[self.pattern_at(positions)]
         return np.compress(~blank, positions)
 
     def pattern_at(self, positions: Positions) -> Positions:
