@@ -1,6 +1,5 @@
 """Reading the files that users write, and writing ours so that a crash leaves no half."""
 
-import ctypes
 import errno
 import fcntl
 import os
@@ -13,20 +12,11 @@ from typing import TypeVar
 import msgspec
 
 from memaudit.errors import MemauditError
-from memaudit.linux.c import libc
 from memaudit.units import MIB, format_size
 
 T = TypeVar("T")
 
 TEXT_FILE_LIMIT = 4 * MIB
-# From linux/magic.h.
-FILE_SYSTEMS_IN_RAM = {0x01021994: "tmpfs", 0x858458F6: "ramfs", 0x958458F6: "hugetlbfs"}
-
-
-def file_system_in_ram(folder: Path) -> str | None:
-    statfs = (ctypes.c_ulong * 32)()
-    libc.statfs(os.fsencode(folder), statfs)
-    return FILE_SYSTEMS_IN_RAM.get(statfs[0] & 0xFFFFFFFF)
 
 
 def read_text(path: Path, limit: int = TEXT_FILE_LIMIT) -> str:

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from memaudit.errors import MemauditError
-from memaudit.files import file_system_in_ram
 from memaudit.images.sidecar import Sidecar
+from memaudit.linux.file_systems import file_system_in_ram
 from memaudit.units import format_size
 
 

@@ -29,8 +29,9 @@ from memaudit.linux.tools import require_tool
 from memaudit.ranges import PAGE_SIZE, Range, merge
 
 # A shell in its own session outlives us, so the module is unloaded even if we are killed.
+# systemd signals it too when it stops a unit.
 _LOAD_THEN_UNLOAD = """
-trap '' PIPE
+trap '' PIPE HUP INT TERM
 "$0" "$2" path=/proc/self/fd/1 format=lime timeout=0 && "$1" lime
 """
 

@@ -20,6 +20,5 @@ def open_swap(paths: list[Path], resources: ExitStack, doubts: list[str]) -> Ite
         except OSError as error:
             doubts.append(f"swap on {name} was not read: {error.strerror}")
             continue
-        area = SwapArea(local_origin(name, "swap"), f"swap on {name}", file.fileno())
-        area.live = True
+        area = SwapArea(local_origin(name, "swap"), f"swap on {name}", file.fileno(), live=True)
         yield resources.enter_context(area)

@@ -10,7 +10,7 @@ from pathlib import Path
 from memaudit.buffer import LockedBuffer
 from memaudit.channels.job import Job, reader
 from memaudit.errors import UnavailableError
-from memaudit.files import file_system_in_ram
+from memaudit.linux.file_systems import file_system_in_ram
 from memaudit.units import KIB, format_size
 
 _DEFAULT_FOLDER = Path("/var/tmp")

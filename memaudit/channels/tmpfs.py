@@ -5,7 +5,7 @@ from pathlib import Path
 from memaudit.channels import file, scratch
 from memaudit.channels.job import Job
 from memaudit.errors import UnavailableError
-from memaudit.files import file_system_in_ram
+from memaudit.linux.file_systems import file_system_in_ram
 from memaudit.linux.memory import require_memory
 from memaudit.units import MIB
 

@@ -110,6 +110,8 @@ class Trial(msgspec.Struct, kw_only=True):
     hardware: Hardware
     boot: Boot
     event: Event | None = None
+    restarted_itself: bool = False
+    """memaudit brought the event about, right after arming."""
     off_seconds: float | None = None
     temperature: float | None = None
     """In degrees Celsius."""

@@ -1,11 +1,9 @@
 """Swap devices and swap files, read as the kernel wrote them: around the page cache."""
 
-import fcntl
 import os
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from memaudit.errors import UnreadableError
 from memaudit.files import bypass_cache
@@ -13,6 +11,8 @@ from memaudit.images import flat
 from memaudit.images.contents import Contents, PlainFile
 from memaudit.images.extents import CUT_SHORT, Extent, ExtentMap
 from memaudit.images.source import SeekableSource, Source
+from memaudit.linux.disk_blocks import Blocks, blocks_of, on_device
+from memaudit.linux.file_systems import EXT4, file_system_of
 from memaudit.ranges import Gap, Range, subtract
 from memaudit.result import Origin, Owner
 from memaudit.units import KIB
@@ -20,10 +20,6 @@ from memaudit.units import KIB
 # All but the first mark a hibernation image.
 _SIGNATURES = (b"SWAPSPACE2", b"S1SUSPEND\0", b"S2SUSPEND\0", b"ULSUSPEND\0", b"LINHIB0001")
 _LAST_PAGE = struct.Struct("<1028xI")
-_FS_IOC_FIEMAP = 0xC020660B
-_FIEMAP = struct.Struct("<QQIII4x")
-_FIEMAP_EXTENT = struct.Struct("<QQQ16xI12x")
-_FIEMAP_SYNC, _FIEMAP_UNWRITTEN, _FIEMAP_BATCH = 1, 0x800, 256
 
 
 def page_size(head: bytes) -> int | None:
@@ -58,36 +54,43 @@ class SwapArea(SeekableSource):
     """Swapping writes to the disk's blocks, so the cache of the file or device can be stale.
 
     A file system also reads the blocks of a preallocated file as zeros, whatever swap wrote
-    there. Those are read from the device under it.
+    there, and ext4 with `data=journal` answers a direct read from its cache. Such blocks are read
+    from the device under it.
     """
 
-    def __init__(self, origin: Origin, scope: str, descriptor: int, head: bytes = b"") -> None:
+    def __init__(
+        self, origin: Origin, scope: str, descriptor: int, head: bytes = b"", *, live: bool = False
+    ) -> None:
         super().__init__(origin, scope)
         _describe(self, head)
         file = PlainFile(descriptor)
-        self.ranges = [Range(0, file.size)]
+        self.live, self.ranges = live, [Range(0, file.size)]
         # Direct reads must be aligned, which the windows of a parallel scan are not.
         self.parallel = file.size % (4 * KIB) > 0 or not bypass_cache(descriptor)
-        preallocated = list(_unwritten_extents(descriptor, file.size))
-        written = subtract(self.ranges, (Range(each.address, each.end) for each in preallocated))
+        may_be_cached = file_system_of(descriptor) == EXT4
+        if may_be_cached and not live:
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        blocks = blocks_of(descriptor, file.size)
+        hidden = [each for each in blocks if each.is_unwritten or (may_be_cached and live)]
+        places = [Range(each.offset, each.offset + each.size) for each in hidden]
+        plain = subtract(self.ranges, places)
         self._maps = [
-            ExtentMap(file, [Extent(each.start, each.size, each.start) for each in written])
+            ExtentMap(file, [Extent(each.start, each.size, each.start) for each in plain])
         ]
-        if preallocated:
-            try:
-                self._maps.append(ExtentMap(self._open_device(descriptor), preallocated))
-            except OSError:
-                reason = f"{origin.name} is preallocated, so it takes root to read it on its device"
-                self.gaps += [Gap(each.address, each.end, reason) for each in preallocated]
-                self.ranges = written
+        try:
+            self._maps += [self._through_device(descriptor, hidden)] if hidden else []
+        except OSError as error:
+            reason = f"{origin.name} must be read on the device under it ({error.strerror})"
+            self.gaps += [Gap(each.start, each.end, reason) for each in places]
+            self.ranges = plain
 
-    def _open_device(self, descriptor: int) -> PlainFile:
-        number = os.fstat(descriptor).st_dev
-        name = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve(True).name
-        device = os.open(f"/dev/{name}", os.O_RDONLY | os.O_DIRECT)
+    def _through_device(self, descriptor: int, blocks: list[Blocks]) -> ExtentMap:
+        path, placed = on_device(descriptor, blocks)
+        device = os.open(path, os.O_RDONLY | os.O_DIRECT)
         self.resources.callback(os.close, device)
         self.parallel = False
-        return PlainFile(device)
+        extents = [Extent(each.offset, each.size, each.place) for each in placed]
+        return ExtentMap(PlainFile(device), extents)
 
     def read_into(self, address: int, buffer: memoryview) -> None:
         while buffer:
@@ -100,22 +103,3 @@ class SwapArea(SeekableSource):
             with suppress(UnreadableError):
                 return extents, extents.locate(address).size
         raise UnreadableError(f"{self.origin.name} ends before offset {address:#x}")
-
-
-def _unwritten_extents(descriptor: int, size: int) -> Iterator[Extent]:
-    position = 0
-    while position < size:
-        request = bytearray(_FIEMAP.size + _FIEMAP_BATCH * _FIEMAP_EXTENT.size)
-        _FIEMAP.pack_into(request, 0, position, size - position, _FIEMAP_SYNC, 0, _FIEMAP_BATCH)
-        try:
-            fcntl.ioctl(descriptor, _FS_IOC_FIEMAP, request)
-        except OSError:
-            return
-        count = _FIEMAP.unpack_from(request)[3]
-        if not count:
-            return
-        table = request[_FIEMAP.size :][: count * _FIEMAP_EXTENT.size]
-        for logical, physical, length, flags in _FIEMAP_EXTENT.iter_unpack(table):
-            position = logical + length
-            if flags & _FIEMAP_UNWRITTEN:
-                yield Extent(logical, min(position, size) - logical, physical)

@@ -4,11 +4,14 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from memaudit.linux.memory_limit import under_limits
 from memaudit.ranges import PAGE_SIZE
+from memaudit.units import MIB
 
 _PAGE_BLOCK = 512
 # For what is allocated while memory is full, and for counters that lag.
 _SLACK = 256
+_SLACK_UNDER_A_LIMIT = 16 * MIB
 _ZONE = re.compile(
     r"pages free +(\d+).*?high +(\d+).*?spanned +(\d+).*?managed +(\d+).*?protection: \(([^)]*)\)"
     r".*?start_pfn: +(\d+)",
@@ -52,4 +55,6 @@ def read_zones() -> list[Zone]:
 
 def room() -> int:
     """The bytes that can be taken without putting any pressure on other programs."""
-    return PAGE_SIZE * sum(max(zone.free - zone.reserve, 0) for zone in read_zones())
+    free = PAGE_SIZE * sum(max(zone.free - zone.reserve, 0) for zone in read_zones())
+    allowed = under_limits()
+    return free if allowed is None else min(free, max(allowed - _SLACK_UNDER_A_LIMIT, 0))

@@ -8,10 +8,10 @@ import drgn
 from msgspec.structs import replace
 
 from memaudit.errors import UnreadableError
-from memaudit.files import FILE_SYSTEMS_IN_RAM
 from memaudit.kernel.kernel import Kernel
 from memaudit.kernel.pages import Mask, PageArray, Pages
 from memaudit.kernel.walks import address_of, xarray_load
+from memaudit.linux.file_systems import FILE_SYSTEMS_IN_RAM
 from memaudit.owners.claims import Claim
 from memaudit.owners.graphics import BACKING_FILES, Graphics, graphics_owner
 from memaudit.owners.mappings import FILE, MAPPING_BITS, Mapping, Mappings

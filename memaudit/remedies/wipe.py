@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memaudit.linux.memory import meminfo
+from memaudit.linux.memory_limit import under_limits
 from memaudit.progress import Bar
+from memaudit.remedies.huge_pools import overwrite_huge_pools
 from memaudit.text import counted
 from memaudit.units import format_size
 
@@ -30,6 +32,12 @@ def drop_caches() -> None:
                 (cache / "shrink").write_text("1")
 
 
+def wipe_huge_pools() -> list[str]:
+    """The doubt, if some stayed."""
+    left = overwrite_huge_pools()
+    return [f"{format_size(left)} of free huge pages could not be overwritten"] if left else []
+
+
 def wipe(bar: Bar, *, swap: bool = False) -> Wiped:
     # Imported here for the sake of private sessions, which mostly need no NumPy.
     from memaudit.remedies.filling import overwrite_free_memory
@@ -46,7 +54,9 @@ def wipe(bar: Bar, *, swap: bool = False) -> Wiped:
         unreached = overwrite_free_memory(progress)
     doubts, notes = [], []
     if unreached.size > meminfo()["MemTotal"] * _UNREACHED_SHARE_ALLOWED:
-        doubts.append(f"{format_size(unreached.size)} of free memory could not be overwritten")
+        why = "" if under_limits() is None else ": run it outside this cgroup's memory limit"
+        doubts.append(f"{format_size(unreached.size)} of free memory could not be overwritten{why}")
+    doubts += wipe_huge_pools()
     if swapped := _pages_swapped_out() - swapped_before:
         doubts.append(f"{counted(swapped, 'page')} went to swap during the wipe")
     if kept := unreached.kept_for_devices:

@@ -1,6 +1,7 @@
 """Putting a rendered document where the user asked for it."""
 
 import os
+import stat
 from pathlib import Path
 
 from memaudit.files import atomic_file, write_all
@@ -8,11 +9,19 @@ from memaudit.files import atomic_file, write_all
 
 def save(path: Path, text: str, *, public: bool = False) -> None:
     """`public` is for metrics, which node-exporter reads as a user of its own."""
-    if path.parent == Path("/dev") or (path.exists() and not path.is_file()):
-        # Renaming over a pipe, or over /dev/stdout, would replace it.
+    if _is_own_stream(path):
         path.write_bytes(text.encode())
         return
     with atomic_file(path) as descriptor:
         write_all(descriptor, text.encode())
         if public:
             os.fchmod(descriptor, 0o644)
+
+
+def _is_own_stream(path: Path) -> bool:
+    """A rename would replace a pipe or /dev/stdout. Another user's link could lead to a disk."""
+    if not path.exists():
+        return False
+    entry = path.lstat()
+    is_own = entry.st_uid in (0, os.geteuid()) and not stat.S_ISREG(entry.st_mode)
+    return path.parent == Path("/dev") or (is_own and not path.is_file())

@@ -96,6 +96,14 @@ def test_an_interrupted_capture_unloads_lime_and_leaves_no_file(guest, ending):
     assert guest.run("ls -A empty /sys/module/lime").stdout == "empty:\n"
 
 
+def test_lime_is_unloaded_when_its_guard_is_signalled_too_as_in_a_unit(guest):
+    job = guest.spawn(["memaudit", "scan", "--via", "lime"])
+    guest.output("until [ -e /sys/module/lime ]; do sleep 0.1; done", timeout=120)
+    guest.output(f"kill {job.pid} $(cat /proc/{job.pid}/task/*/children)")
+    assert job.wait().status == 2
+    assert "lime" not in guest.output("cat /proc/modules")
+
+
 def test_a_destination_in_ram_or_without_room_is_refused(guest):
     assert "is in RAM (tmpfs)" in refusal(guest, "memaudit capture /dev/shm/a.lime")
     guest.output("truncate -s 8M small; mkfs.ext4 -q small; modprobe loop; mount small /mnt")

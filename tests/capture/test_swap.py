@@ -27,6 +27,28 @@ def test_a_preallocated_file_is_read_on_its_device(guest):
     assert in_swap(result_of(guest.run("memaudit scan my* --json"), 1))
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    "making",
+    [
+        "mkfs.ext4 -q /dev/vdb; mount -o data=journal /dev/vdb /mnt; head -c 16M /dev/zero >/mnt/s",
+        "mkfs.xfs -q /dev/vdb; mount /dev/vdb /mnt; fallocate -l 16M /mnt/s",
+        # The first file pushes the second across chunks.
+        "mkfs.btrfs -q /dev/vdb; mount /dev/vdb /mnt; chattr +C /mnt; fallocate -l 3M /mnt/first; "
+        "fallocate -l 100M /mnt/s",
+    ],
+    ids=["journalled ext4", "XFS", "Btrfs"],
+)
+def test_a_file_is_read_as_swap_wrote_it_on_each_file_system(boot, making):
+    packages = ["btrfs-progs", "xfsprogs"]
+    guest = boot(append="init_on_free=1", disks=[320 << 20], packages=packages)
+    guest.output(f"set -e; modprobe -a btrfs xfs; {making}; mkswap /mnt/s; swapon /mnt/s")
+    assert "/mnt/s" in result_of(guest.run("memaudit scan --json"), 0)["coverage"]["scope"]
+    (channel,) = result_of(guest.run("memaudit seed -c swap --size 12MiB --json"), 0)["channels"]
+    live = result_of(guest.run("memaudit scan --json"), 1)
+    assert in_swap(live) == {"swap on /mnt/s": channel["stamps"]}
+
+
 HOLD_IN_SWAP = """
 import mmap, signal
 from memaudit import stamp

@@ -70,6 +70,20 @@ def test_editing_the_secrets_ends_their_acknowledgements(memaudit, tmp_path):
     assert reviewed(result, secrets=str(secrets)).status == 1
 
 
+@pytest.mark.parametrize("moved", [True, False])
+def test_an_older_list_in_its_place_ends_them_too(memaudit, tmp_path, moved):
+    older, secrets = tmp_path / "older.txt", tmp_path / "secrets.txt"
+    older.touch()
+    secrets.touch()
+    result = scan(0, [("secret-1", process("vault"), 1)])
+    result.needles[0].kind = "secret"
+    reviewed(result, secrets=str(secrets))
+    memaudit("acknowledge", "--all")
+    assert reviewed(result, secrets=str(secrets)).status == 0
+    in_its_place = older.replace(secrets) if moved else older
+    assert reviewed(result, secrets=str(in_its_place)).status == 1
+
+
 def test_an_unproven_run_is_a_doubt_until_a_scan_sees_it():
     channels = [Seeding(channel="ram", stamps=9)]
     Run(run=RUN, seeded_at=datetime.now(UTC), host="alpha", boot_id="", channels=channels).save()

@@ -19,6 +19,13 @@ for day in itertools.count():
     record(busy_scan(day, runs=1, findings=20))
     print(day, flush=True)
 """
+ONE_LOG_LINE = """
+import socket
+log = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+log.bind("/dev/log")
+print("listening", flush=True)
+print(log.recv(4096))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -109,3 +116,18 @@ def test_a_power_cut_loses_nothing(guest):
     results = scans_in(guest, "/scratch/cut")
     assert len(results) >= promised
     assert all(len(each["needles"]) == 3 and each["owners"] for each in results)
+
+
+def test_another_users_link_is_replaced_and_not_followed(guest):
+    guest.output("mkdir theirs; mkfifo fifo; ln -s ../fifo theirs/m.prom; chown -hR nobody theirs")
+    guest.output("""echo 'metrics_file = "theirs/m.prom"' >linked.toml""")
+    guest.run("memaudit daily --now --settings linked.toml", timeout=120).check(0, 1)
+    assert "memaudit_daily_exit_status" in guest.output("test -f theirs/m.prom && cat theirs/*")
+
+
+def test_news_that_nobody_attends_goes_to_the_system_log_too(guest):
+    guest.output("""printf 'via = "devmem"\\nstart_delay = "1s"' >failing.toml""")
+    log = guest.spawn(["python3", "-c", ONE_LOG_LINE])
+    log.wait_for_output("listening")
+    guest.run("memaudit daily --settings failing.toml").check(2)
+    assert "memaudit: Could not scan" in log.wait(30).check().stdout

@@ -44,6 +44,7 @@ def test_files_that_it_read_are_evicted_and_no_others(guest):
     assert left(guest, run)["stdout"] == MIB // 32
     guest.output("memaudit private -- cat read >/dev/null")
     assert left(guest, run) == {}
+    assert "oom-killer" not in guest.output("dmesg")
 
 
 @pytest.mark.extended

@@ -18,6 +18,13 @@ print("holding", flush=True)
 signal.sigwait([signal.SIGUSR1])
 print(memory.count(b"kept") == 50 << 20)
 """
+FILL_HUGE_PAGES = """
+import mmap
+from memaudit import stamp
+MAP_HUGETLB = 0x40000
+memory = mmap.mmap(-1, 8 << 20, flags=mmap.MAP_PRIVATE | MAP_HUGETLB)
+stamp.fill(memoryview(memory), stamp.Series("0badcafe", "ram"))
+"""
 PLAN = 'seed = [{channel = "ram", size = "256MiB"}, {channel = "swap", size = "1MiB"}]'
 WATCH_FILLERS = """
 until [ $# = 2 ]; do
@@ -132,3 +139,27 @@ def test_a_zone_that_is_mostly_kept_from_programs_is_told_apart():
         (range(1, 4097), 900, 30 + 2900 + 256, True, 9),
         (range(4096, 8192), 900, 30 + 70 + 256, False, 9),
     ]
+
+
+@pytest.mark.extended
+def test_under_a_memory_limit_it_stays_below_that_and_says_so(boot):
+    guest = boot(memory=768 * MIB, disks=[64 * MIB])
+    guest.output("mkswap /dev/vdb && swapon /dev/vdb")
+    guest.output(
+        "cd /sys/fs/cgroup; [ -e cgroup.procs ] || mount -t cgroup2 none $PWD; cd $PWD; "
+        "echo +memory >cgroup.subtree_control; mkdir -p small/job; echo 300M >small/memory.max"
+    )
+    wipe = "echo $$ >/sys/fs/cgroup/small/job/cgroup.procs; memaudit wipe --yes --json"
+    (doubt,) = json.loads(guest.run(wipe, timeout=600).check(3).stdout)["doubts"]
+    assert "memory limit" in doubt
+    assert guest.output("grep -E 'oom_kill|pswpout' /proc/vmstat").split()[1::2] == ["0", "0"]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("remedy", ["wipe --yes", "private -- true"])
+def test_freed_huge_pages_in_their_pool_go_too(boot, remedy):
+    guest = boot(memory=384 * MIB, append="init_on_free=1 hugepages=4")
+    guest.output(["python3", "-c", FILL_HUGE_PAGES])
+    assert left(guest, "0badcafe") == {"ram": 8 * MIB // 32}
+    guest.output(f"memaudit {remedy}", timeout=600)
+    assert left(guest, "0badcafe") == {}

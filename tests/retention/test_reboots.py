@@ -122,6 +122,16 @@ def test_zeros_in_a_reserved_range(boot):
     assert "init_on_free=1" in check(guest, 3, "--event warm")["doubts"][-1]
 
 
+@pytest.mark.extended
+def test_a_later_boot_is_not_taken_for_the_reboot(boot):
+    guest = boot(append=RESERVED, memory_file=True)
+    guest.spawn("memaudit retention arm --reboot warm --yes")
+    guest.wait_for_boot()
+    power_cycle(guest, wipe)
+    guest.output("date -s '+10 hours'")
+    assert "may be a later one" in check(guest, 3)["doubts"][0]
+
+
 def test_free_ram_partly_survives_a_reboot(boot):
     guest = boot(memory=384 * MIB)
     bystander = guest.spawn("exec sleep 900")

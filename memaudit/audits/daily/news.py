@@ -1,9 +1,12 @@
 """What in a daily scan is worth a mail."""
 
+import os
 from collections import Counter
 from pathlib import Path
 
+from memaudit import state
 from memaudit.audits.daily.settings import Settings
+from memaudit.files import write_atomically
 from memaudit.history.known import Known, acknowledged, known_in
 from memaudit.history.timeline import time_of
 from memaudit.result import Needle, Result
@@ -15,13 +18,25 @@ _LINES_OF_A_KIND = 10
 
 def unacknowledged(result: Result, settings: Settings) -> Counter[Known]:
     # A secret is known only by its line number, so an edit may make it another secret.
-    edited = Path(settings.secrets).stat().st_mtime if settings.secrets else 0
+    edited = _last_change(Path(settings.secrets)) if settings.secrets else 0
     secrets = {each.name for each in result.needles if each.kind == "secret"}
     accepted = {
         known for known, at in acknowledged().items() if known.needle not in secrets or at >= edited
     }
     found = known_in(result)
     return Counter({known: count for known, count in found.items() if known not in accepted})
+
+
+def _last_change(secrets: Path) -> float:
+    """Moving or copying an older list into place keeps its mtime, and so does naming another."""
+    record, path = state.private_folder() / "secrets-path", os.fsencode(secrets.resolve())
+    is_first = not record.exists()
+    if is_first or record.read_bytes() != path:
+        write_atomically(record, path)
+    if is_first:
+        os.utime(record, (0, 0))
+    status = secrets.stat()
+    return max(status.st_mtime, status.st_ctime, record.stat().st_mtime)
 
 
 def finding_lines(findings: Counter[Known]) -> list[str]:

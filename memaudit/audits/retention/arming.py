@@ -113,6 +113,7 @@ def armed(plan: Plan, progress: Progress = silent) -> Iterator[Trial]:
             hardware=hardware,
             boot=boot,
             event=step.event if step else None,
+            restarted_itself=step is not None,
             off_seconds=step.off_seconds if step else None,
             pending=[each.off_seconds for each in plan.steps[1:]],
         )

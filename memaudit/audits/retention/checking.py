@@ -30,7 +30,7 @@ from memaudit.stamp import Series
 from memaudit.units import KIB, format_duration
 
 _BLOCK_SIZE = 512 * KIB
-_LATEST_CHECK_SECONDS = 600
+_LATEST_CHECK_SECONDS = _LONGEST_REBOOT_SECONDS = 600
 # A kernel's log goes on with "n" or "ff". Spelt out, this file would pass for such a log.
 _ZEROING_REPORT = b", heap free:o"
 
@@ -105,6 +105,9 @@ def _measure(trial: Trial, image: Path | None, progress: Progress) -> Measuremen
 def _doubts_here(trial: Trial, measured: Measurement, ram_size: int) -> Iterator[str]:
     if describe_hardware().board != trial.hardware.board:
         yield f"the trial was armed on another board: {trial.hardware.board}"
+    away = (booted_at() - trial.armed_at).total_seconds()
+    if trial.restarted_itself and trial.event == "warm" and away > _LONGEST_REBOOT_SECONDS:
+        yield f"this boot began {format_duration(away)} after the reboot, and may be a later one"
     if not measured.still_reserved:
         yield from _doubts_about_size(trial, ram_size)
         uptime = ((measured.origin.captured_at or datetime.now(UTC)) - booted_at()).total_seconds()

@@ -1,4 +1,6 @@
+import os
 import sys
+import syslog
 import time
 from pathlib import Path
 
@@ -51,4 +53,9 @@ def command(
         print_json(outcome.result)
     for line in outcome.lines:
         click.echo(printable(line), err=as_json or line in outcome.failures)
+    # Cron discards the output where there is no mail. systemd logs it by itself.
+    if not attended and "INVOCATION_ID" not in os.environ:
+        syslog.openlog("memaudit")
+        for line in outcome.lines:
+            syslog.syslog(syslog.LOG_WARNING, printable(line))
     return outcome.status

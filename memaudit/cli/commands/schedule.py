@@ -6,6 +6,7 @@ import click
 
 from memaudit.cli.job_options import job_options
 from memaudit.cli.options import DURATION
+from memaudit.cli.output import say
 
 if TYPE_CHECKING:
     from memaudit.audits.daily.schedule import Change
@@ -58,6 +59,7 @@ def install(
     """
     from memaudit.audits.daily import schedule, upkeep
     from memaudit.audits.daily.settings import load_settings
+    from memaudit.linux.tools import find_tool
     from memaudit.state import private_folder
 
     scheduler = scheduler or schedule.choose_scheduler()
@@ -85,6 +87,8 @@ def install(
         click.echo(f"Seeded run {run.run}")
     _show(changes, dry_run=False)
     schedule.apply(changes)
+    if scheduler == "cron" and not find_tool("sendmail"):
+        say("Cron has no sendmail here, so news will go only to the system log.")
 
 
 @command.command()

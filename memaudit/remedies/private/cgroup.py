@@ -50,7 +50,8 @@ class Cgroup(NamedTuple):
 
     def evict(self) -> bool:
         """Reclaim the cache that the group brought in, and say whether all of it went."""
-        (self.folder / "memory.max").write_text("0")
+        # Unlike memory.max, this never logs that the group is out of memory.
+        (self.folder / "memory.high").write_text("0")
         return not self._bytes_of("file")
 
     def remove(self) -> None:

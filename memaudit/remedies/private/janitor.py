@@ -20,7 +20,7 @@ from memaudit.progress import Bar
 from memaudit.remedies.private.cgroup import Cgroup
 from memaudit.remedies.private.enclosure import NEW_PID, Built, Plan, build
 from memaudit.remedies.private.opened import OpenedFiles
-from memaudit.remedies.wipe import drop_caches, wipe
+from memaudit.remedies.wipe import drop_caches, wipe, wipe_huge_pools
 
 _TICK_SECONDS = 0.1
 
@@ -189,4 +189,4 @@ def _erase(
     opened.evict()
     if not (opened and cgroup.evict()):
         drop_caches()
-    return doubts
+    return doubts + wipe_huge_pools()

@@ -132,15 +132,21 @@ def _is_text(value: memoryview) -> bool:
 
 def _read_past_the_cache(descriptor: int, buffer: memoryview, size: int) -> bool:
     """Evicting a cached page does not erase it, so a file that is not cached must stay so."""
-    pages = -(-size // PAGE_SIZE)
-    cached = (ctypes.c_ubyte * pages)()
-    with suppress(OSError), mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY) as memory:
-        libc.mincore(ctypes.c_void_p(address_of(memory)), ctypes.c_size_t(size), cached)
-        if not any(each & 1 for each in cached):
+    with suppress(OSError):
+        if not _is_cached(descriptor, size):
             direct = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY | os.O_DIRECT)
             with FileIO(direct) as file:
-                return file.readinto(buffer[: pages * PAGE_SIZE]) == size
+                count = file.readinto(buffer[: size + -size % PAGE_SIZE])
+            # Btrfs, for a small file, quietly goes through the cache all the same.
+            return count == size and not _is_cached(descriptor, size)
     return False
+
+
+def _is_cached(descriptor: int, size: int) -> bool:
+    cached = (ctypes.c_ubyte * -(-size // PAGE_SIZE))()
+    with mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY) as memory:
+        libc.mincore(ctypes.c_void_p(address_of(memory)), ctypes.c_size_t(size), cached)
+    return any(each & 1 for each in cached)
 
 
 def _read_all(descriptor: int, buffer: memoryview) -> int:
