@@ -57,4 +57,5 @@ def room() -> int:
     """The bytes that can be taken without putting any pressure on other programs."""
     free = PAGE_SIZE * sum(max(zone.free - zone.reserve, 0) for zone in read_zones())
     allowed = under_limits()
-    return free if allowed is None else min(free, max(allowed - _SLACK_UNDER_A_LIMIT, 0))
+    # A limit has no reserve behind it, so there must be room to misjudge what a step costs.
+    return free if allowed is None else min(free, max(allowed - _SLACK_UNDER_A_LIMIT, 0) // 2)

@@ -150,8 +150,8 @@ def test_under_a_memory_limit_it_stays_below_that_and_says_so(boot):
         "echo +memory >cgroup.subtree_control; mkdir -p small/job; echo 300M >small/memory.max"
     )
     wipe = "echo $$ >/sys/fs/cgroup/small/job/cgroup.procs; memaudit wipe --yes --json"
-    (doubt,) = json.loads(guest.run(wipe, timeout=600).check(3).stdout)["doubts"]
-    assert "memory limit" in doubt
+    doubts = json.loads(guest.run(wipe, timeout=600).check(3).stdout)["doubts"]
+    assert ["memory limit" in doubt for doubt in doubts] == [True], doubts
     assert guest.output("grep -E 'oom_kill|pswpout' /proc/vmstat").split()[1::2] == ["0", "0"]
 
 
