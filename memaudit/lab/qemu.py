@@ -10,8 +10,8 @@ from memaudit.lab.root import exported_folders
 from memaudit.lab.spec import GuestSpec
 from memaudit.linux.tools import require_tool
 
-# With a thread for each emulated CPU, Linux 6.12 can panic as it boots.
-_ACCEL = {"tcg": "tcg,thread=single", "kvm": "kvm"}
+# With a thread for each emulated CPU, one can run stale code as Linux patches itself, and panic.
+ACCELERATORS = {"tcg": "tcg,thread=single", "kvm": "kvm"}
 # Emulation copies a byte at a time for `rep movsb`, which these two features would invite.
 _CPU = {"tcg": "max,la57=off,erms=off,fsrm=off", "kvm": "host"}
 _KERNEL_OPTIONS = (
@@ -28,7 +28,8 @@ def qemu_command(
         require_tool("setpriv", "util-linux"), "--pdeathsig", "KILL",
         require_tool("qemu-system-x86_64", "qemu-system-x86"),
         "-nodefaults", "-no-user-config", "-display", "none", "-nic", "none",
-        "-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off", "-accel", _ACCEL[spec.accel],
+        "-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off",
+        "-accel", ACCELERATORS[spec.accel],
         "-cpu", ",".join(filter(None, [_CPU[spec.accel], spec.cpu_flags])),
         "-smp", str(spec.cpus), "-m", f"{spec.memory}B",
         "-kernel", str(kernel.image), "-initrd", str(initramfs),

@@ -30,6 +30,8 @@ class Zone(NamedTuple):
     """The kernel keeps most of it from programs, as it does the lowest on a large machine."""
     on_one_cpu: int
     """The most that any CPU has taken for its own free lists. `free` leaves those out."""
+    most_on_one_cpu: int
+    """With more on its lists, a CPU gives pages back."""
 
 
 def parse_zones(zoneinfo: str, boost_factor: int) -> list[Zone]:
@@ -43,8 +45,11 @@ def parse_zones(zoneinfo: str, boost_factor: int) -> list[Zone]:
         boost = max(high * boost_factor // 10_000, _PAGE_BLOCK) if boost_factor else 0
         reserve = high + boost + protection + _SLACK
         is_for_devices = bool(protection) and 2 * reserve > managed
-        on_one_cpu = max(map(int, re.findall(r"count: +(\d+)", match[0])), default=0)
-        zones.append(Zone(range(start, start + spanned), free, reserve, is_for_devices, on_one_cpu))
+        own, limit = (
+            max(map(int, re.findall(rf"{name}: +(\d+)", match[0])), default=0)
+            for name in ("count", "high")
+        )
+        zones.append(Zone(range(start, start + spanned), free, reserve, is_for_devices, own, limit))
     return zones
 
 

@@ -26,10 +26,10 @@ from memaudit.linux.this_process import (
     set_name,
     uninterrupted,
 )
-from memaudit.linux.zones import read_zones, room
+from memaudit.linux.zones import Zone, read_zones, room
 from memaudit.progress import Progress
 from memaudit.ranges import PAGE_SIZE
-from memaudit.remedies.packets import overwrite_own_blocks
+from memaudit.remedies.packets import flush_own_lists, take_own_blocks
 from memaudit.remedies.unreached import Unreached
 from memaudit.units import KIB, MIB
 
@@ -122,19 +122,26 @@ def _fill(take: Take, remainder: int, cpu: int, fillers: int, busy: int) -> bool
 
 
 def _take_share(take: Take, remainder: int, fillers: int) -> Iterator[Release]:
-    zones = [zone for zone in read_zones() if not zone.is_for_devices]
-    huge = PAGE_SIZE * max(zone.on_one_cpu for zone in zones)
-    for_lower_zone = [(remainder * _DENTRY_OVERHEAD + huge) * fillers] if len(zones) > 1 else []
+    zones = _usable_zones()
+    flush = PAGE_SIZE * max(zone.most_on_one_cpu for zone in zones) + _LARGEST_BATCH
+    for_lower_zone = [(remainder * _DENTRY_OVERHEAD + 2 * flush) * fillers] * (len(zones) > 1)
     # Each zone has its own lists, and a lower one is used only once those above it are full.
     for spared in (*for_lower_zone, 0):
-        overwrite_own_blocks(min(huge + _LARGEST_BATCH, room() // fillers // 2))
+        flush_own_lists(min(flush, room() // fillers // 2))
+        # What is still on them may be on any one. It counts as reached only while it is held.
+        own = PAGE_SIZE * max(zone.on_one_cpu for zone in _usable_zones())
+        yield from take_own_blocks(min(3 * own, room() // fillers // 2))
         with suppress(OSError):
-            yield from _take_huge(min(huge, room() // fillers))
+            yield from _take_huge(min(own, room() // fillers))
         with suppress(OSError):
             yield from _take_in_dentries(min(remainder, room() // fillers // _DENTRY_OVERHEAD))
         with suppress(OSError, MemoryError):
             for size in _steps(spared, fillers):
                 yield from take(size)
+
+
+def _usable_zones() -> list[Zone]:
+    return [zone for zone in read_zones() if not zone.is_for_devices]
 
 
 def _steps(spared: int, fillers: int) -> Iterator[int]:

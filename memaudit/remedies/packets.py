@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -32,23 +32,28 @@ def overwrite_slab_holes() -> None:
         # All, since the kernel's count of the free ones is only rough.
         objects = sum(int(count) for count, each in caches if int(each) == size)
         for connect, overhead in ((unix_pair, _UNIX_OVERHEAD), (loopback_pair, _UDP_OVERHEAD)):
-            _queue_zeros(connect, size - overhead, min(objects, room() // 4 // size))
+            _queue_zeros(connect, size - overhead, min(objects, room() // 4 // size)).close()
 
 
-def overwrite_own_blocks(total: int) -> None:
-    """The blocks of a few pages on this CPU's free lists: `total` bytes of each size.
+def flush_own_lists(total: int) -> None:
+    """Make this CPU give up its own free lists, by freeing more blocks in a row than they hold."""
+    _queue_zeros(socket.socketpair, _BLOCK_SIZES[-1], total // _BLOCK_SIZES[-1]).close()
 
-    A stream socket takes such blocks. Freeing many in a row makes the CPU give up its other lists.
-    """
+
+def take_own_blocks(total: int) -> Iterator[Callable[[], None]]:
+    """The blocks of a few pages on this CPU's lists: `total` bytes in all, as a stream's data."""
     for size in _BLOCK_SIZES:
-        _queue_zeros(socket.socketpair, size, total // size)
+        yield _queue_zeros(socket.socketpair, size, total // len(_BLOCK_SIZES) // size).close
 
 
-def _queue_zeros(connect: Callable[[], Sockets], size: int, count: int) -> None:
-    with suppress(OSError), ExitStack() as sockets:
+def _queue_zeros(connect: Callable[[], Sockets], size: int, count: int) -> ExitStack:
+    """They stay until the result is closed."""
+    sockets = ExitStack()
+    with suppress(OSError):
         sender, receiver = map(sockets.enter_context, connect())
         sender.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, GIB - 1)
         receiver.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, GIB - 1)
         zeros = bytes(size)
         for _ in range(count):
             sender.send(zeros, socket.MSG_DONTWAIT)
+    return sockets

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from memaudit.lab.initramfs import cpio_archive, module_images
 from memaudit.lab.kernels import find_kernel
+from memaudit.lab.qemu import ACCELERATORS
 
 BOOT_SECONDS = 400
 BOCHS_DISPLAY = "pci:v00001234d00001111sv00001AF4sd00001100bc03sc80i00"
@@ -75,7 +76,8 @@ def plant(machine, kernel, folder):
     # Slab holes keep old data only if pages are not zeroed on their way to the slab allocator.
     options = f"console={console} loglevel=1 cryptomgr.notests no_timer_check init_on_alloc=0"
     command = [
-        *board.split(), "-accel", "tcg", "-cpu", machine.cpu, "-smp", "2", "-m", "640M",
+        *board.split(), "-accel", ACCELERATORS["tcg"],
+        "-cpu", machine.cpu, "-smp", "2", "-m", "640M",
         "-nodefaults", "-display", "none", "-monitor", "stdio", "-serial", "file:console",
         "-kernel", kernel.image, "-initrd", "initrd", "-append", f"{options} {machine.append}",
         "-drive", "file=disk,format=raw,if=virtio", "-device", "bochs-display,romfile=",

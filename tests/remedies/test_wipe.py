@@ -136,8 +136,8 @@ def test_a_zone_that_is_mostly_kept_from_programs_is_told_apart():
     empty = "Node 0, zone Movable\n pages free 0\n high 0\n spanned 0\n managed 0\n"
     text = zone("DMA", 3840, "0, 9, 2900", 1) + zone("DMA32", 4000, "0, 0, 70", 4096) + empty
     assert parse_zones(text, 0) == [
-        (range(1, 4097), 900, 30 + 2900 + 256, True, 9),
-        (range(4096, 8192), 900, 30 + 70 + 256, False, 9),
+        (range(1, 4097), 900, 30 + 2900 + 256, True, 9, 378),
+        (range(4096, 8192), 900, 30 + 70 + 256, False, 9, 378),
     ]
 
 
