@@ -29,13 +29,14 @@ from memaudit.linux.this_process import (
 from memaudit.linux.zones import Zone, read_zones, room
 from memaudit.progress import Progress
 from memaudit.ranges import PAGE_SIZE
-from memaudit.remedies.packets import flush_own_lists, take_own_blocks
+from memaudit.remedies.packets import BLOCK_SIZES, flush_own_lists, take_own_blocks
+from memaudit.remedies.shares import Share, shares
 from memaudit.remedies.unreached import Unreached
 from memaudit.units import KIB, MIB
 
 _LEAST_PASSES, _MOST_PASSES = 2, 12
 _FRUITLESS_PASSES = 3
-_SMALLEST_STEP, _LARGEST_STEP = 256 * KIB, 256 * MIB
+_SMALLEST_STEP, _LARGEST_STEP = 128 * KIB, 256 * MIB
 _HUGE_PAGE = 2 * MIB
 # The most that a CPU takes at once for one of its own lists.
 _LARGEST_BATCH = 8 * MIB
@@ -90,9 +91,9 @@ def _memory_filled(take: Take, remainder: int, tick: Callable[[], None]) -> Iter
     with ExitStack() as fillers:
         all_done, busy = os.pipe()
         fillers.callback(os.close, all_done)
-        for cpu in cpus:
+        for cpu, share in zip(cpus, shares(len(cpus)), strict=True):
             with uninterrupted():
-                pid = fork(partial(_fill, take, remainder, cpu, len(cpus), busy))
+                pid = fork(partial(_fill, take, remainder, cpu, share, busy))
             fillers.callback(os.waitpid, pid, 0)
             fillers.callback(os.kill, pid, signal.SIGTERM)
         os.close(busy)
@@ -101,7 +102,7 @@ def _memory_filled(take: Take, remainder: int, tick: Callable[[], None]) -> Iter
         yield
 
 
-def _fill(take: Take, remainder: int, cpu: int, fillers: int, busy: int) -> bool:
+def _fill(take: Take, remainder: int, cpu: int, share: Share, busy: int) -> bool:
     end_with_parent(signal.SIGKILL)
     # Another program may want memory meanwhile.
     die_first_if_memory_runs_out()
@@ -112,7 +113,7 @@ def _fill(take: Take, remainder: int, cpu: int, fillers: int, busy: int) -> bool
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # Huge pages would pass over the small free blocks.
     with huge_pages(allowed=False):
-        taken = list(_take_share(take, remainder, fillers))
+        taken = list(_take_share(take, remainder, share))
         os.close(busy)
         signal.sigwait([signal.SIGTERM])
     # What is freed last is reused first: here, the block that this pass did not quite use up.
@@ -121,32 +122,35 @@ def _fill(take: Take, remainder: int, cpu: int, fillers: int, busy: int) -> bool
     return True
 
 
-def _take_share(take: Take, remainder: int, fillers: int) -> Iterator[Release]:
-    zones = _usable_zones()
+def _take_share(take: Take, remainder: int, share: Share) -> Iterator[Release]:
+    zones, dentries = _usable_zones(), remainder * _DENTRY_OVERHEAD
     flush = PAGE_SIZE * max(zone.most_on_one_cpu for zone in zones) + _LARGEST_BATCH
-    for_lower_zone = [(remainder * _DENTRY_OVERHEAD + 2 * flush) * fillers] * (len(zones) > 1)
+    for_lower_zone = [2 * max(flush, dentries) * len(share.claims)] if len(zones) > 1 else []
     # Each zone has its own lists, and a lower one is used only once those above it are full.
     for spared in (*for_lower_zone, 0):
-        flush_own_lists(min(flush, room() // fillers // 2))
+        flush_own_lists(share.claim(flush))
         # What is still on them may be on any one. It counts as reached only while it is held.
         own = PAGE_SIZE * max(zone.on_one_cpu for zone in _usable_zones())
-        yield from take_own_blocks(min(3 * own, room() // fillers // 2))
+        yield from take_own_blocks(share.claim(len(BLOCK_SIZES) * own))
         with suppress(OSError):
-            yield from _take_huge(min(own, room() // fillers))
+            yield from _take_huge(share.claim(own))
         with suppress(OSError):
-            yield from _take_in_dentries(min(remainder, room() // fillers // _DENTRY_OVERHEAD))
+            yield from _take_in_dentries(share.claim(dentries) // _DENTRY_OVERHEAD)
         with suppress(OSError, MemoryError):
-            for size in _steps(spared, fillers):
+            for size in _steps(share, spared):
                 yield from take(size)
+    share.claim(0)
 
 
 def _usable_zones() -> list[Zone]:
     return [zone for zone in read_zones() if not zone.is_for_devices]
 
 
-def _steps(spared: int, fillers: int) -> Iterator[int]:
-    while (share := (room() - spared) // fillers) >= _SMALLEST_STEP and not signal.sigpending():
-        yield min(max(share // 2, _SMALLEST_STEP), _LARGEST_STEP)
+def _steps(share: Share, spared: int) -> Iterator[int]:
+    while (
+        size := share.claim(_LARGEST_STEP, spared)
+    ) >= _SMALLEST_STEP and not signal.sigpending():
+        yield size
 
 
 def _take_anonymous(size: int) -> Iterator[Release]:

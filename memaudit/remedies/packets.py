@@ -12,7 +12,7 @@ from memaudit.linux.zones import room
 from memaudit.units import GIB, KIB
 
 _OBJECT_SIZES = (512, KIB, 2 * KIB, 4 * KIB, 8 * KIB)
-_BLOCK_SIZES = (8 * KIB, 16 * KIB, 32 * KIB)
+BLOCK_SIZES = (8 * KIB, 16 * KIB, 32 * KIB)
 # What the kernel puts in the same object: the shared information, and for UDP the headers.
 _UNIX_OVERHEAD, _UDP_OVERHEAD = 320, 384
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
@@ -36,14 +36,18 @@ def overwrite_slab_holes() -> None:
 
 
 def flush_own_lists(total: int) -> None:
-    """Make this CPU give up its own free lists, by freeing more blocks in a row than they hold."""
-    _queue_zeros(socket.socketpair, _BLOCK_SIZES[-1], total // _BLOCK_SIZES[-1]).close()
+    """Make this CPU give up its own free lists, by freeing more blocks in a row than they hold.
+
+    Some kernels begin with the list that is freed to, and reach the others as the size changes.
+    """
+    for size in BLOCK_SIZES[-2:]:
+        _queue_zeros(socket.socketpair, size, total // size).close()
 
 
 def take_own_blocks(total: int) -> Iterator[Callable[[], None]]:
     """The blocks of a few pages on this CPU's lists: `total` bytes in all, as a stream's data."""
-    for size in _BLOCK_SIZES:
-        yield _queue_zeros(socket.socketpair, size, total // len(_BLOCK_SIZES) // size).close
+    for size in BLOCK_SIZES:
+        yield _queue_zeros(socket.socketpair, size, total // len(BLOCK_SIZES) // size).close
 
 
 def _queue_zeros(connect: Callable[[], Sockets], size: int, count: int) -> ExitStack:

@@ -7,6 +7,7 @@ from memaudit import stamp
 from memaudit.audits.needles import Query
 from memaudit.audits.targets import scan_image
 from memaudit.linux.zones import parse_zones
+from memaudit.remedies import shares
 from memaudit.units import MIB
 from tests.remedies.outside import left, seed
 
@@ -163,3 +164,13 @@ def test_freed_huge_pages_in_their_pool_go_too(boot, remedy):
     assert left(guest, "0badcafe") == {"ram": 8 * MIB // 32}
     guest.output(f"memaudit {remedy}", timeout=600)
     assert left(guest, "0badcafe") == {}
+
+
+def test_a_filler_that_is_held_up_still_has_room_for_what_it_claimed(monkeypatch):
+    free = 100 * MIB
+    monkeypatch.setattr(shares, "room", lambda: free)
+    slow, fast = shares.shares(2)
+    claimed = slow.claim(256 * MIB)
+    while size := fast.claim(256 * MIB):
+        free -= size
+    assert 0 < claimed <= free < claimed + MIB
