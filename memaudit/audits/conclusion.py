@@ -11,14 +11,13 @@ from memaudit.audits.needles import Needles, Query
 from memaudit.audits.ownership import find_owners
 from memaudit.audits.reading import Reading
 from memaudit.images.extents import UNPLACED
-from memaudit.images.source import Source
+from memaudit.images.source import Source, gap_doubts
 from memaudit.kernel.completeness import judge_completeness
 from memaudit.owners.holdings import OwnerFinder
 from memaudit.owners.ranged import RangedOwners
-from memaudit.ranges import Gap, merge_gaps, total_size
+from memaudit.ranges import merge_gaps
 from memaudit.result import UNKNOWN_OWNER, Command, Coverage, Finding, Result, Tracer, decide
 from memaudit.scanner.tally import FORMS, Hits, Tally
-from memaudit.units import format_size
 
 # A dump holds this too, which would stretch a small guest's map to 4 GiB.
 _FIRMWARE_ROM = range(0xFF000000, 1 << 32)
@@ -85,7 +84,8 @@ class Conclusion:
         for each in needles:
             each.tracers = self._tracers.get(each.name, [])
         gaps = merge_gaps([*tally.gaps, *(gap for source in self.sources for gap in source.gaps)])
-        doubts = self.doubts + _coverage_doubts(gaps, tally.scanned_bytes) + self._needles.doubts()
+        empty = [] if tally.scanned_bytes else ["there was no memory to read"]
+        doubts = self.doubts + gap_doubts(gaps) + empty + self._needles.doubts()
         result = Result(
             verdict=decide(any(each.found for each in needles), doubts),
             doubts=list(dict.fromkeys(doubts)),
@@ -107,7 +107,8 @@ class Conclusion:
             truncated=attribution.truncated,
             findings=attribution.findings,
         )
-        if self._needles.secrets and not self._query.reveal:
+        # A traced scan is one for the history, which holds no secret.
+        if self._needles.secrets and (self._query.trace or not self._query.reveal):
             disclosure.redact(result, self._needles.secrets)
         return result
 
@@ -115,14 +116,6 @@ class Conclusion:
 def _top_of_ram(source: Source) -> int:
     ram = (each for each in source.ranges if each.start not in _FIRMWARE_ROM)
     return max((each.end for each in ram if each.end < UNPLACED), default=0)
-
-
-def _coverage_doubts(gaps: list[Gap], scanned_bytes: int) -> list[str]:
-    doubts = [
-        f"{format_size(total_size(gap for gap in gaps if gap.reason == reason))} not read: {reason}"
-        for reason in dict.fromkeys(gap.reason for gap in gaps)
-    ]
-    return doubts if scanned_bytes else [*doubts, "there was no memory to read"]
 
 
 def _trace(sample: np.ndarray, finder: OwnerFinder) -> Iterator[Tracer]:

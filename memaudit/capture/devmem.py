@@ -10,6 +10,7 @@ from memaudit.linux.boot_options import kernel_command_line
 from memaudit.linux.iomem import ram_entries, whole_pages
 from memaudit.ranges import PAGE_SIZE, Gap, Range, merge
 
+WITHHELD = "withheld by STRICT_DEVMEM"
 _PATH = "/dev/mem"
 _NUMBER = r"(0x[0-9a-f]+|0[0-7]*|[1-9][0-9]*)([kmgt]?)"
 _RESERVATION = re.compile(rf"{_NUMBER}\${_NUMBER}")
@@ -38,7 +39,7 @@ class DevmemSource(DirectSource):
 
     def unreadable(self, page: memoryview) -> list[Gap]:
         withheld = self._system_ram if self.strict else []
-        gaps = [Gap(each.start, each.end, "withheld by STRICT_DEVMEM") for each in withheld]
+        gaps = [Gap(each.start, each.end, WITHHELD) for each in withheld]
         for each in self._reserved:
             if refusal := self._refusal(each.start, page):
                 gaps.append(Gap(each.start, each.end, refusal))

@@ -47,20 +47,19 @@ def read_secrets(files: Sequence[Path]) -> "Secrets":
     return secrets
 
 
-def check_page(html: Path | None) -> None:
+def check_page(html: Path | None, *inputs: Path | None) -> None:
     """Before the scan, which may be impossible to repeat."""
-    if html and (html.is_dir() or not html.parent.is_dir()):
+    if not html:
+        return
+    from memaudit.render.saving import first_bytes, require_replaceable
+
+    if html.is_dir() or not html.parent.is_dir():
         raise MemauditError(f"cannot write {html}: name a file in a folder that exists")
-    # An image or a list of secrets may stand here by mistake, and cannot be had again.
-    if html and html.is_file() and html.parent != Path("/dev") and not _is_replaceable(html):
-        raise MemauditError(f"--html would replace {html}, which is no page: name another file")
-
-
-def _is_replaceable(path: Path) -> bool:
-    with path.open("rb", 0) as file:
-        return path.suffix.lower() in (".html", ".htm") or _DOCTYPE.startswith(
-            file.read(len(_DOCTYPE)).strip().lower()
-        )
+    if head := first_bytes(html):
+        is_page = html.suffix.lower() in (".html", ".htm") or head.lower().startswith(_DOCTYPE)
+        if not is_page or any(each and each.exists() and html.samefile(each) for each in inputs):
+            raise MemauditError(f"--html would replace {html}, which is no page: name another file")
+    require_replaceable(html)
 
 
 def report(result: "Result", html: Path | None, as_json: bool) -> None:

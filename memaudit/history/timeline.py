@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 import msgspec
@@ -22,6 +22,12 @@ def host_of(result: Result) -> str:
 
 def time_of(result: Result) -> datetime:
     return in_utc(result.origin.captured_at or result.scanned_at)
+
+
+def in_order(results: Iterable[Result]) -> list[Result]:
+    """Oldest first. Of several scans of one image, the worst speaks for it."""
+    severity = ("clean", "inconclusive", "found").index
+    return sorted(results, key=lambda result: (time_of(result), severity(result.verdict)))
 
 
 def in_utc(moment: datetime) -> datetime:

@@ -6,6 +6,7 @@ LIBVIRT_UNFINISHED = b"LibvirtQemudPart"
 FOREIGN = ("xen", "savevm", "windows32", "windows64")
 
 _WRAPPERS = {b"AVML": "avml", b"LibvirtQemudSave": "libvirt", LIBVIRT_UNFINISHED: "libvirt"}
+_CPIO = (b"070701", b"070702", b"070707")
 _FORMATS = {
     "lime": (lime.MAGIC,),
     "kdump": (b"KDUMP   ", b"makedumpfile\0"),
@@ -18,7 +19,7 @@ _FORMATS = {
         b"\xd2\xbe\xd2\xbe",
         b"\xd3\xbe\xd3\xbe",
     ),
-    "archive": (b"PK\x03\x04", b"7z\xbc\xaf\x27\x1c", b"Rar!\x1a\x07"),
+    "archive": (b"PK\x03\x04", b"7z\xbc\xaf\x27\x1c", b"Rar!\x1a\x07", b"!<arch>\n", *_CPIO),
     "compressed": (
         b"\x04\x22\x4d\x18",
         b"\x02\x21\x4c\x18",
@@ -38,7 +39,7 @@ _FORMATS = {
         b"MDMP\x93\xa7",
     ),
     "windows-hibernation": (b"hibr", b"HIBR", b"wake\0", b"WAKE\0", b"RSTR"),
-    "encrypted": (b"age-encryption.org/", b"-----BEGIN PGP MESSAGE", b"Salted__"),
+    "encrypted": (b"age-encryption.org/", b"-----BEGIN PGP MESSAGE", b"Salted__", b"LUKS\xba\xbe"),
 }
 UNDECODED = {
     "vmware-state": "this is VMware's state file; scan the .vmem beside it",

@@ -8,6 +8,7 @@ from typing import Self
 from memaudit.errors import UnreadableError
 from memaudit.ranges import PAGE_SIZE, Gap, Range, merge_gaps, subtract, total_size
 from memaudit.result import AddressSpace, Origin, Owner
+from memaudit.units import format_size
 
 OUTSIDE_RAM = ["files on disk", "swap", "video and device memory"]
 
@@ -130,3 +131,10 @@ class EmptySource(Source):
 
     def read_pass(self, buffer: memoryview) -> Iterator[Range]:
         yield from ()
+
+
+def gap_doubts(gaps: Sequence[Gap]) -> list[str]:
+    return [
+        f"{format_size(total_size(gap for gap in gaps if gap.reason == reason))} not read: {reason}"
+        for reason in dict.fromkeys(gap.reason for gap in gaps)
+    ]

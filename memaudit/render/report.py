@@ -11,7 +11,7 @@ import msgspec
 from memaudit.errors import MemauditError
 from memaudit.files import read_text
 from memaudit.history.movement import Movement, Tenure, follow
-from memaudit.history.timeline import Curve, curves, host_of, reboots, time_of
+from memaudit.history.timeline import Curve, curves, host_of, in_order, reboots, time_of
 from memaudit.history.trials import Trial
 from memaudit.result import Result, Verdict, decide
 from memaudit.units import MIB
@@ -66,7 +66,7 @@ def build_report(
 ) -> Report:
     now = now or datetime.now(UTC)
     by_host = defaultdict(list)
-    for result in sorted(results, key=time_of):
+    for result in in_order(results):
         by_host[host_of(result)].append(result)
     hosts = []
     for name, own in sorted(by_host.items()):

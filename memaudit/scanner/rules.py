@@ -42,7 +42,7 @@ def _rule_files(name: str) -> list[Path]:
     path = Path(name)
     if path.exists() and not path.is_dir():
         return [path]
-    if path.exists() and (files := list(_files_under(path, set()))):
+    if name and path.exists() and (files := list(_files_under(path, set()))):
         return files
     packs = {each.stem: each for each in sorted(data_folder("rules").glob("*.yar"))}
     if name.lower() == "all":

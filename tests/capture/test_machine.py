@@ -11,6 +11,7 @@ from memaudit.linux.iomem import parse_ram, whole_pages
 from memaudit.ranges import PAGE_SIZE, total_size
 from memaudit.units import MIB
 
+ONCE_LIME_IS_LOADED = "until [ -e /sys/module/lime ]; do sleep 0.1; done;"
 RESERVED = 0x8000000
 HIDE_PAGES = """
 import ctypes, mmap, os, struct, sys, time
@@ -88,8 +89,7 @@ def test_lime_and_kcore_agree_with_a_dump_from_outside(guest, memaudit, tmp_path
 def test_an_interrupted_capture_unloads_lime_and_leaves_no_file(guest, ending):
     guest.output("mkdir -p empty")
     job = guest.spawn(["memaudit", "capture", "--via", "lime", "empty/a.lime"])
-    guest.output("until [ -e /sys/module/lime ]; do sleep 0.1; done", timeout=120)
-    job.kill(ending)
+    guest.output(f"{ONCE_LIME_IS_LOADED} kill -{ending.value} -{job.pid}", timeout=120)
     assert job.wait().status == (2 if ending == signal.SIGINT else 128 + ending)
     if ending == signal.SIGKILL:
         guest.output("while [ -e /sys/module/lime ]; do sleep 0.1; done", timeout=60)
@@ -98,8 +98,8 @@ def test_an_interrupted_capture_unloads_lime_and_leaves_no_file(guest, ending):
 
 def test_lime_is_unloaded_when_its_guard_is_signalled_too_as_in_a_unit(guest):
     job = guest.spawn(["memaudit", "scan", "--via", "lime"])
-    guest.output("until [ -e /sys/module/lime ]; do sleep 0.1; done", timeout=120)
-    guest.output(f"kill {job.pid} $(cat /proc/{job.pid}/task/*/children)")
+    everyone = f"{job.pid} $(cat /proc/{job.pid}/task/*/children)"
+    guest.output(f"{ONCE_LIME_IS_LOADED} kill {everyone}", timeout=120)
     assert job.wait().status == 2
     assert "lime" not in guest.output("cat /proc/modules")
 

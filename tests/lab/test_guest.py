@@ -77,8 +77,11 @@ def test_a_background_job_takes_signals(guest):
 
 
 def test_a_command_that_overruns_is_killed(guest):
+    job = guest.spawn(["sleep", "601"])
+    assert job.pid
     with pytest.raises(GuestError, match="3 s passed"):
-        guest.run(["sleep", "601"], timeout=3)
+        job.finish(3)
+    job.wait(60)
     assert "601" not in guest.output("cat /proc/[0-9]*/cmdline 2>/dev/null; true")
 
 

@@ -23,6 +23,22 @@ def work(number):
 
 print(*ThreadPoolExecutor(4).map(work, range(8)))
 """
+COROUTINE = """
+#include <stdio.h>
+#include <ucontext.h>
+#include <unistd.h>
+static ucontext_t caller, coroutine;
+static void nap(void) { sleep(0); }
+static void call(void) { int kept = 1234; swapcontext(&caller, &coroutine); printf("%d", kept); }
+int main(void) {
+    char stack[65536];
+    getcontext(&coroutine);
+    coroutine.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+    coroutine.uc_link = &caller;
+    makecontext(&coroutine, nap, 0);
+    call();
+}
+"""
 
 
 def output(command, **variables):
@@ -45,3 +61,9 @@ def test_dropped_secrets_are_cleared_and_live_ones_kept(tmp_path):
 def test_a_threaded_program_computes_the_same():
     command = [sys.executable, "-c", BUSY_PROGRAM]
     assert output(command, LD_PRELOAD=scrub_library(), PYTHONMALLOC="malloc") == output(command)
+
+
+def test_a_coroutine_on_a_local_array_keeps_the_frames_below_it(tmp_path):
+    (tmp_path / "coroutine.c").write_text(COROUTINE)
+    output(["cc", "-O0", "-o", tmp_path / "coroutine", tmp_path / "coroutine.c"])
+    assert output([tmp_path / "coroutine"], LD_PRELOAD=scrub_library()) == "1234"

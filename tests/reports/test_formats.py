@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import jsonschema
 import pytest
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from memaudit.history.store import record
@@ -154,3 +155,18 @@ def test_an_empty_history_is_an_error(memaudit):
     done = memaudit("report")
     assert done.returncode == 2
     assert "no scan is recorded" in done.stderr
+
+
+def test_a_report_replaces_a_report_and_no_image(memaudit, tmp_path):
+    record(scan())
+    (image := tmp_path / "memory.lime").write_bytes(b"EMiL\1\0\0\0")
+    outputs = (image, tmp_path / "table", tmp_path / "table")
+    statuses = [memaudit("report", "--format", "csv", "-o", each).returncode for each in outputs]
+    assert (statuses, image.read_bytes()) == ([2, 0, 0], b"EMiL\1\0\0\0")
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_of_two_scans_of_one_image_the_worse_gives_the_verdict(order):
+    found = busy_scan(0)
+    clean = replace(found, verdict="clean", needles=[], owners=[], findings=[])
+    assert build_report(order([found, clean])).verdict == "found"

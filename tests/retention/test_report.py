@@ -64,3 +64,10 @@ def test_trials_are_in_the_table_and_survive_being_saved(memaudit, trials, tmp_p
     report = json.loads(memaudit("report", "--json", *saved).stdout)
     assert (len(report["trials"]), report["verdict"]) == (8, "inconclusive")
     assert memaudit("report", "--format", "junit").returncode == 2
+
+
+def test_a_format_that_would_drop_a_named_trial_refuses_it(memaudit, trials, tmp_path):
+    (tmp_path / "scan.json").write_bytes(msgspec.json.encode(scan()))
+    command = ("report", "--format", "junit", tmp_path / "scan.json")
+    assert memaudit(*command).returncode == 0
+    assert "retention trial" in memaudit(*command, trials[0].path()).stderr

@@ -193,3 +193,12 @@ def test_the_unit_of_a_killed_arm_leaves_an_old_trial_alone(memaudit, after):
     record = trial.path().read_bytes()
     assert memaudit("retention", "resume").stderr == "No trial was waiting.\n"
     assert trial.path().read_bytes() == record
+
+
+def test_an_image_that_lacks_a_part_outside_the_tested_range_proves_nothing(image):
+    def verdict(data):
+        image.write_bytes(data)
+        return check(armed_trial(event="warm"), image).verdict
+
+    whole = lime((0, memory_with(bytes(SIZE)) + b"in use" * PAGE))
+    assert (verdict(whole), verdict(whole[:-PAGE])) == ("clean", "inconclusive")

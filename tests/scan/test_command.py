@@ -132,6 +132,19 @@ def test_the_page_replaces_an_earlier_page_and_nothing_else(memaudit, tmp_path):
     assert (image.read_bytes(), listed.read_bytes()) == (b"memory", b"Zq3kP0vN8xWb")
 
 
+def test_no_page_replaces_the_page_that_is_scanned(memaudit, tmp_path):
+    (page := tmp_path / "cached.html").write_text("<!doctype html>evidence")
+    assert memaudit("scan", page, "--html", page).returncode == 2
+    assert page.read_text().endswith("evidence")
+
+
+def test_an_empty_name_is_not_the_rules_of_the_current_folder(memaudit, tmp_path):
+    (tmp_path / "image").write_bytes(b"memory")
+    (tmp_path / "stray.yar").write_text('rule stray { strings: $a = "absent" condition: $a }')
+    scan = ("scan", "image", "--rules")
+    assert [memaudit(*scan, each, cwd=tmp_path).returncode for each in ("", ".")] == [2, 0]
+
+
 @pytest.mark.parametrize("level", [0, 1, 6, 7])
 def test_lzma_of_any_level_is_not_taken_for_plain_memory(memaudit, tmp_path, level):
     (tmp_path / "image").write_bytes(lzma.compress(b"memory", lzma.FORMAT_ALONE, preset=level))

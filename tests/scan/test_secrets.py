@@ -17,6 +17,8 @@ from memaudit.audits.targets import scan_image
 from memaudit.errors import MemauditError
 from memaudit.scanner.secrets.matcher import SecretMatcher
 from memaudit.scanner.secrets.reading import Secrets
+from memaudit.scanner.tally import Tally
+from memaudit.scanner.window import Window
 
 SECRET = "correct/Horse+battery staple?9Zé€~~~>"
 RAW = SECRET.encode()
@@ -72,6 +74,46 @@ def test_any_twelve_bytes_are_a_fragment_in_each_form_and_at_every_alignment(sca
     assert counts(scan(b"".join(cells), secret)) == [(0, len(cells))]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16le", "utf-32be"])
+def test_a_wide_fragment_is_measured_in_the_secrets_own_bytes(scan, encoding):
+    def found(piece, secret):
+        cells = ((b"#" * n + piece.encode(encoding)).ljust(64, b"#") for n in range(1, 9))
+        return counts(scan(b"".join(cells), secret.encode()))
+
+    assert found("секрет", "мойсекретныйключ") == [(0, 8)]
+    assert (
+        found("секре", "мойсекретныйключ")
+        == found("Window", "Windows" + "секретныйключ")
+        == [(0, 0)]
+    )
+
+
+@pytest.mark.parametrize("lead", range(3))
+def test_twelve_bytes_are_a_fragment_in_base64_at_each_offset(scan, lead):
+    secret = string.ascii_letters[:40].encode()
+    pieces = (b"\xf1" * lead + secret[start : start + 12] + b"\xf3" for start in range(29))
+    assert counts(scan(b" ".join(map(base64.b64encode, pieces)), secret)) == [(0, 29)]
+
+
+def test_half_a_secret_is_noticed_when_a_page_ends_within_a_run():
+    secret = b"Pass-" + b"0" * 20 + b"-word"
+
+    def noticed(matcher, before, after):
+        pages, tally = before.rjust(4096, b"#") + b"." * 4096 + after.ljust(4096, b"."), Tally()
+        matcher.match(Window(0, memoryview(pages), 0, len(pages)), tally)
+        return bool(tally.edge_pieces)
+
+    with Secrets() as secrets:
+        matcher = SecretMatcher(secrets.add_values([secret]))
+        assert all(noticed(matcher, secret[:cut], secret[cut:]) for cut in range(1, len(secret)))
+        assert not noticed(matcher, b"0" * 4096, b"0" * 4096)
+
+
+def test_three_wide_characters_are_refused_as_too_short(scan):
+    with pytest.raises(MemauditError, match="4 characters"):
+        scan(b"memory", "密码是".encode())
+
+
 def test_ascii_in_utf16_is_not_also_the_other_byte_order(scan):
     secret = "plain-ascii-Passw0rd"
     result = scan(bytes(64) + secret.encode("utf-16le") + bytes(64), secret.encode())
@@ -108,8 +150,15 @@ def test_equals_a_naive_search_for_copies_and_fragments(scan, seed):
         ("Pa*ss!w0~rd 1", "Pa*ss!w0%7erd+1"),
         ("Pa/ss&w0^rd#1", "Pa/ss&w0%5Erd#1"),
         ("my pass word9", "my+pass+word9"),
+        ("p@ss&w0rd!2024", "p%40ss&w0rd%212024"),
+        ("p@ss:w0rd,x y!", "p@ss:w0rd%2Cx%20y%21"),
+        ("p@ss&w0rd!=24", "p%40ss&w0rd!%3D24"),
+        ("p@ss^w0rd#x'y", "p@ss^w0rd%23x%27y"),
     ],
-    ids=["browser", "PHP", ".NET", "encodeURI", "only spaces"],
+    ids=[
+        *("browser", "PHP", ".NET", "encodeURI", "only spaces"),
+        *("Go password", "Go path", "browser password", "browser query"),
+    ],
 )
 def test_each_common_url_encoder_is_known(scan, secret, encoded):
     assert counts(scan(f"password={encoded}&next=1".encode(), secret.encode())) == [(1, 0)]
@@ -192,6 +241,8 @@ def test_output_holds_the_secret_only_when_revealed(memaudit, tmp_path, options)
     assert hidden.returncode == 1
     assert secret[:8] not in hidden.stdout + hidden.stderr + (tmp_path / "page").read_text()
     assert secret.encode().hex(" ") in memaudit(*command, "--reveal", input=secret).stdout
+    memaudit(*command, "--reveal", "--record", input=secret)
+    assert secret[:8] not in memaudit("report", "--json", check=True).stdout
 
 
 @pytest.mark.parametrize(
@@ -206,6 +257,8 @@ from memaudit.audits.needles import Query
 from memaudit.audits.scan import Audit
 from memaudit.scanner import engine
 from memaudit.scanner.secrets.reading import Secrets
+from memaudit.scanner.tally import Tally
+from memaudit.scanner.window import Window
 engine._keep_heap_warm = lambda: None
 with Secrets() as secrets:
     Audit(Query(secrets=secrets.read_file(pathlib.Path("list"))))

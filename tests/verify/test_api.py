@@ -43,8 +43,12 @@ def test_the_fixture_tells_a_leaky_command_from_a_tidy_one(assert_no_trace, vaul
 
 
 def test_the_fixture_takes_a_pid(assert_no_trace):
-    with subprocess.Popen(["sleep", "60"], env={"KEY": SECRET}) as holder:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["cat"], bufsize=0, env={"KEY": SECRET}, **pipes) as holder:
         try:
+            # Its mappings change until it has started.
+            holder.stdin.write(b"?")
+            holder.stdout.read(1)
             assert_no_trace(holder.pid, secrets="some-other-Secret")
             with pytest.raises(pytest.fail.Exception, match="stack"):
                 assert_no_trace(holder.pid, secrets=SECRET)

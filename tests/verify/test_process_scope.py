@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import signal
@@ -80,6 +81,36 @@ def test_handing_off_to_a_running_program_escapes(verify, tmp_path, habit):
         assert "running.sock" in result_of(verify("stdin", habit, "wipe"), 3)["doubts"][0]
 
 
+@pytest.mark.parametrize("rename", [os.symlink, os.rename])
+def test_a_socket_under_another_name_is_a_hand_off_too(verify, tmp_path, rename):
+    with socket.socket(socket.AF_UNIX) as running:
+        running.bind(str(tmp_path / "first"))
+        running.listen()
+        rename(tmp_path / "first", tmp_path / "omnibus")
+        assert "omnibus" in result_of(verify("stdin", "send=omnibus", "wipe"), 3)["doubts"][0]
+
+
+def test_so_is_a_local_udp_port(verify):
+    with socket.socket(type=socket.SOCK_DGRAM) as running:
+        running.bind(("127.0.0.1", 0))
+        script = f"read -n 1 first; echo >/dev/udp/127.0.0.1/{running.getsockname()[1]}"
+        assert "127.0.0.1" in str(json.loads(verify("-c", script, program="bash").stdout)["doubts"])
+    assert "127.0.0.1" not in verify("-c", script, program="bash").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("then", "output"), [("input('Token: ')", "48"), ("''", "0")])
+def test_a_canary_that_is_discarded_unread_is_typed_again(verify, then, output):
+    script = (
+        "import select, termios; print('Connecting', end='', flush=True)\n"
+        "select.select([], [], [], 3); termios.tcflush(0, termios.TCIFLUSH)\n"
+        f"print('length', len({then}))"
+    )
+    ran = verify("-c", script, program=sys.executable, canary="tty", stdin=subprocess.DEVNULL)
+    assert f"length {output}" in ran.stderr
+    assert ("never read" in ran.stdout) == (output == "0")
+
+
 def test_looks_when_a_line_appears(verify):
     when = ["--when", "vault locked"]
     early = verify("stdin", "say", "wipe", options=when)
@@ -91,7 +122,7 @@ def test_looks_when_a_line_appears(verify):
 
 @pytest.mark.slow
 def test_looks_after_a_delay(verify):
-    result_of(verify("stdin", "nap", "wipe", options=["--when", "1s"]), 1)
+    result_of(verify("stdin", "nap", "nap", "wipe", options=["--when", "3s"]), 1)
 
 
 @pytest.mark.slow
@@ -166,13 +197,20 @@ def test_a_child_that_runs_a_program_gives_up_only_the_pages_that_are_its_alone(
     assert needle(result_of(verify("stdin", "spawn-after-wiping"), 1), "canary")["copies"] == 1
 
 
+@pytest.mark.slow
+def test_children_that_execute_at_once_do_not_leave_a_page_to_each_other(verify):
+    for _ in range(8):
+        assert needle(result_of(verify("stdin", "siblings"), 1), "canary")["copies"] == 1
+
+
 def test_a_child_that_shrinks_the_heap_that_it_inherited_is_seen(verify):
     assert needle(result_of(verify("none", "child-shrinks-heap", "wipe"), 1), "canary")["copies"]
 
 
-def test_a_command_that_our_own_signal_cuts_short_proves_nothing(tmp_path):
+@pytest.mark.parametrize("trap", ["", "trap 'exit 143' TERM;"])
+def test_a_command_that_our_own_signal_cuts_short_proves_nothing(tmp_path, trap):
     command = [COMMAND, "verify", "--scope", "process", "--canary", "file:key", "--", "sh", "-c"]
-    script = "head -c 1 key; read never"
+    script = f"{trap} head -c 1 key; while :; do sleep 0.1; done"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([*command, script], cwd=tmp_path, **pipes) as session:
         session.stdout.read(1)

@@ -107,6 +107,20 @@ static void start_programs(int wipe_early) {
     explicit_bzero(page, 4096);
 }
 
+/* Once the parent has wiped its copy, several children hold one page and run programs at once. */
+static void start_programs_together(void) {
+    char *page = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int go[2];
+    copy(page, secret);
+    explicit_bzero(secret, sizeof secret);
+    pipe(go);
+    for (int n = 0; n < 4; n++)
+        if (!fork()) read(go[0], go, 1), execl("/bin/true", "true", NULL);
+    explicit_bzero(page, 4096);
+    write(go[1], "four", 4);
+    while (wait(0) > 0) {}
+}
+
 static void shrink_heap_in_child(void) {
     char *top = sbrk(8192);
     if (fork()) wait(0), _exit(0);
@@ -168,6 +182,7 @@ int main(int count, char **arguments) {
         if (!strncmp(*habit, "socketcall=", 11)) connect_through_socketcall(*habit + 11);
         if (!strcmp(*habit, "child-reads") && !fork()) readv(0, &(struct iovec){secret, 99}, 1), execlp("true", "true", NULL);
         if (!strncmp(*habit, "spawn", 5)) start_programs(!strcmp(*habit, "spawn-after-wiping"));
+        if (!strcmp(*habit, "siblings")) start_programs_together();
         if (!strcmp(*habit, "child-shrinks-heap")) shrink_heap_in_child();
         if (!strcmp(*habit, "thread-exec")) pthread_create(&thread, 0, run_program, 0), pause();
         if (!strcmp(*habit, "leave-thread")) first = pthread_self(), pthread_create(&thread, 0, outlive_main_thread, &first), pthread_exit(0);

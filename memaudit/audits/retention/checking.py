@@ -18,12 +18,15 @@ from memaudit.audits.retention.hardware import describe_boot, describe_hardware
 from memaudit.audits.retention.pages import Frames
 from memaudit.audits.retention.survey import Survey
 from memaudit.audits.retention.verdict import judge
+from memaudit.capture.devmem import WITHHELD
 from memaudit.errors import MemauditError, UnavailableError
 from memaudit.files import write_atomically
 from memaudit.history.trials import Boot, Measurement, Trial
-from memaudit.images.source import Source
+from memaudit.images.source import Source, gap_doubts
+from memaudit.kernel.completeness import judge_completeness
+from memaudit.kernel.notes import find_note_pages
 from memaudit.progress import Progress, silent
-from memaudit.ranges import PAGE_SIZE, Range
+from memaudit.ranges import PAGE_SIZE, Range, merge_gaps
 from memaudit.scanner.sequential import PassBuffer
 from memaudit.scanner.window import Window
 from memaudit.stamp import Series
@@ -77,13 +80,17 @@ def _measure(trial: Trial, image: Path | None, progress: Progress) -> Measuremen
         # A copy of the reserved range alone starts at 0.
         shift = trial.span.start if source.ranges == [Range(0, trial.span.size)] else 0
         reports: set[bool] = set()
+        note_pages: list[int] = []
         done = 0
         for window in PassBuffer(_BLOCK_SIZE, survey.reach).windows(source):
             survey.add(window._replace(address=window.address + shift))
             if image:
                 reports |= _zeroing_reports(window)
+                note_pages += find_note_pages(window.data, window.address)
             progress(done := done + window.stop - window.start, source.expected_size)
         source.finish()
+        if image:
+            _judge_image(source, note_pages)
         # A whole kernel's own log outranks a guess from the time of a file.
         if _is_this_boot(trial, source) and (source.origin.boot_id or not reports):
             measured = survey.finish(source, describe_boot(), still_reserved=_is_reserved(frames))
@@ -100,6 +107,13 @@ def _measure(trial: Trial, image: Path | None, progress: Progress) -> Measuremen
         if not boot.boot_id:
             measured.notes.append("the image does not name its boot: a reboot is taken on trust")
         return measured
+
+
+def _judge_image(source: Source, note_pages: list[int]) -> None:
+    """Stamps may have moved into any part that it lacks."""
+    judge_completeness(source, note_pages)
+    # /dev/mem is meant to give the reserved range alone.
+    source.doubts += gap_doubts(merge_gaps([gap for gap in source.gaps if gap.reason != WITHHELD]))
 
 
 def _doubts_here(trial: Trial, measured: Measurement, ram_size: int) -> Iterator[str]:

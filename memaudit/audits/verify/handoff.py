@@ -12,17 +12,19 @@ from memaudit.text import decode_name
 
 # Programs reach these whatever they do with a secret.
 _SYSTEM_SERVICES = re.compile(
-    r"nscd|/systemd/|/dev/log|/sss/|/pulse/|pipewire-|at-spi|\.ICE-unix|system_bus_socket|ibus"
+    r"nscd|/systemd/|/dev/log|/sss/|/pulse/|pipewire-|at-spi|\.ICE-unix|system_bus_socket"
+    r"|[/@]ibus\b"
 )
 # A second instance of a desktop program finds the first through these.
 _DESKTOP = re.compile(r"\.X11-unix|wayland-|/bus$|dbus-")
 _DNS_PORT = 53
-_TCP_LISTEN = "0A"
+# A TCP socket that listens, and a UDP one that is bound and has no peer.
+_ANSWERING = {"tcp*": "0A", "udp*": "07"}
 
 
 def handoff_doubt(pid: int, address: bytes, traced: Collection[int]) -> str | None:
     """`address` is the sockaddr that `pid` is connecting to."""
-    name, listeners = _listeners(address)
+    name, listeners = _listeners(pid, address)
     if not listeners or _SYSTEM_SERVICES.search(name) or listeners & set(_sockets_of(traced)):
         return None
     if not _DESKTOP.search(name):
@@ -32,34 +34,44 @@ def handoff_doubt(pid: int, address: bytes, traced: Collection[int]) -> str | No
     return None
 
 
-def _listeners(address: bytes) -> tuple[str, set[str]]:
+def _listeners(pid: int, address: bytes) -> tuple[str, set[str]]:
     """The local sockets that could answer, by inode."""
     family = int.from_bytes(address[:2], "little")
     if family == socket.AF_UNIX:
         path = address[2:]
         path = b"@" + path[1:].rstrip(b"\0") if path[:1] == b"\0" else path.partition(b"\0")[0]
-        rows = (line.split(None, 7) for line in Path("/proc/net/unix").read_bytes().splitlines())
-        # Either side may have used a relative path.
-        last = path.rpartition(b"/")[2]
-        found = (
-            r[6] for r in rows if len(r) == 8 and r[7].rstrip(b"@").rpartition(b"/")[2] == last
-        )
-        return decode_name(path), {inode.decode() for inode in found}
+        return decode_name(path), _unix_listeners(pid, os.fsdecode(path))
     packed = {socket.AF_INET: address[4:8], socket.AF_INET6: address[8:24]}.get(family)  # type: ignore[call-overload]
     port = int.from_bytes(address[2:4], "big")
     with suppress(ValueError):
         host = ipaddress.ip_address(packed)
         host = getattr(host, "ipv4_mapped", None) or host
         if (host.is_loopback or host.is_unspecified) and port != _DNS_PORT:
-            return f"{host} port {port}", set(_tcp_listeners(port))
+            return f"{host} port {port}", set(_port_listeners(port))
     return "", set()
 
 
-def _tcp_listeners(port: int) -> Iterator[str]:
-    for table in Path("/proc/net").glob("tcp*"):
-        for row in map(str.split, table.read_text().splitlines()[1:]):
-            if row[3] == _TCP_LISTEN and row[1].endswith(f":{port:04X}"):
-                yield row[9]
+def _unix_listeners(pid: int, path: str) -> set[str]:
+    lines = os.fsdecode(Path("/proc/net/unix").read_bytes()).split("\n")[1:]
+    rows = (line.split(None, 7) for line in lines)
+    bound = {row[6]: row[7].rstrip("@") for row in rows if len(row) == 8}
+    target = os.path.realpath(Path(f"/proc/{pid}/cwd", path))
+    # Either side may have used a relative path.
+    names = {Path(path).name, Path(target).name}
+    named = {inode for inode, each in bound.items() if Path(each).name in names}
+    # The table lacks another namespace's sockets, and the later name of one that was renamed.
+    with suppress(OSError):
+        if not named and Path(target).is_socket():
+            return {"unlisted"}
+    return named
+
+
+def _port_listeners(port: int) -> Iterator[str]:
+    for pattern, state in _ANSWERING.items():
+        for table in Path("/proc/net").glob(pattern):
+            for row in map(str.split, table.read_text().splitlines()[1:]):
+                if row[3] == state and row[1].endswith(f":{port:04X}"):
+                    yield row[9]
 
 
 def _sockets_of(pids: Collection[int]) -> Iterator[str]:

@@ -19,8 +19,10 @@ from memaudit.linux.this_process import adopt_orphans
 from memaudit.result import Command
 from memaudit.text import decode_name
 
+CUT_SHORT = "a signal that was sent to memaudit cut the command short"
 _TICK_SECONDS = 0.05
 _GRACE_SECONDS = 2.0
+_SIGNALLED = 128
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
@@ -45,7 +47,7 @@ class Session:
         self._cushion = cushion()
         self._pid = 0
         self._status: int | None = None
-        self._passed_on: set[int] = set()
+        self._received: set[int] = set()
         self.doubts: list[str] = []
 
     def run(self) -> Command:
@@ -70,10 +72,11 @@ class Session:
         if not self._looked:
             self._look()
         code = os.waitstatus_to_exitcode(self._status or 0)
-        if -code in self._passed_on and not self._looked:
-            self.doubts.append("a signal that was sent to memaudit cut the command short")
+        status = code if code >= 0 else _SIGNALLED - code
+        if status - _SIGNALLED in self._received and not self._looked:
+            self.doubts.append(CUT_SHORT)
         program = decode_name(os.fsencode(request.command[0]))
-        return Command(program=program, exit_status=code if code >= 0 else 128 - code)
+        return Command(program=program, exit_status=status)
 
     def _prepare(self, launch: Launch, resources: ExitStack) -> None:
         delivery, when = self._request.delivery, self._request.when
@@ -150,6 +153,7 @@ class Session:
     def _pass_on(self, number: int, _: object) -> None:
         if not self._pid or self._status is not None:
             return
+        self._received.add(number)
         with suppress(OSError), open("/dev/tty", "rb", 0) as terminal:  # noqa: PTH123
             if number in _FROM_KEYBOARD and os.tcgetpgrp(terminal.fileno()) == os.getpgid(
                 self._pid
@@ -157,4 +161,3 @@ class Session:
                 return
         with suppress(ProcessLookupError):
             os.kill(self._pid, number)
-            self._passed_on.add(number)

@@ -1,8 +1,10 @@
 """A pseudo-terminal between the command and the user: to watch its output, and to type."""
 
+import fcntl
 import os
 import re
 import select
+import struct
 import termios
 import time
 import tty
@@ -37,11 +39,14 @@ class Terminal(ExitStack):
         self._buffer = self.enter_context(LockedBuffer(self._overlap + _BLOCK)).view
         self._master, self._slave = os.openpty()
         self.callback(self._close)
+        # Each read then starts with a byte that tells of discarded input.
+        fcntl.ioctl(self._master, termios.TIOCPKT, struct.pack("i", 1))
         self.descriptors = [self._master]
         self._last_output = time.monotonic()
         self._mid_line = self._spoke = False
         self._typed = 0
-        self._was_read = False
+        self._was_read = self._ignored = False
+        self._waits_when_typed: list[str] = []
         self._echo = memoryview(b"")
 
     def attach(self, launch: Launch) -> None:
@@ -64,11 +69,14 @@ class Terminal(ExitStack):
 
     def relay(self) -> None:
         """Pass on whatever is waiting, and type if the command asks."""
+        is_gone = self._typed and not self._unread()
         while select.select([self._master], [], [], 0)[0] and self._relay_output():
             if self.seen and self._awaited:
                 self._awaited = None
                 return
-        self._was_read |= bool(self._typed) and not self._unread()
+        self._was_read |= bool(is_gone and self._typed)
+        if self._typed and not (self._was_read or self._ignored):
+            self._ignored = self._sleeps_through_input()
         if 0 in self.descriptors and self._may_pass_input() and select.select([0], [], [], 0)[0]:
             self._relay_input()
         if self._line is not None and self._is_prompting():
@@ -91,7 +99,12 @@ class Terminal(ExitStack):
 
     def _relay_output(self) -> bool:
         fresh = self._buffer[self._overlap :]
-        count = os.readv(self._master, [fresh])
+        status = bytearray(1)
+        count = os.readv(self._master, [status, fresh]) - 1
+        if status[0] & termios.TIOCPKT_FLUSHREAD and self._ignored and not self._was_read:
+            self._typed, self._ignored = 0, False
+        if count <= 0:
+            return bool(status[0])
         for index in range(count):
             if not self._echo:
                 break
@@ -106,7 +119,7 @@ class Terminal(ExitStack):
         self._spoke |= any(byte > ord(" ") for byte in fresh[:count])
         self._last_output = time.monotonic()
         self._buffer[: self._overlap] = self._buffer[count : count + self._overlap]
-        return count > 0
+        return True
 
     def _relay_input(self) -> None:
         keys = self._buffer[self._overlap :][:256]
@@ -124,7 +137,7 @@ class Terminal(ExitStack):
         may_type = not self._typed or (asks_again and self._typed < _PROMPT_LIMIT)
         if not may_type and 0 in self.descriptors:
             return False
-        waits = _wait_channels()
+        waits = self._waits_when_typed = _wait_channels()
         reading = any(map(_READING.search, waits))
         if not may_type and reading:
             # Our own input has ended, so the command's does too.
@@ -132,6 +145,10 @@ class Terminal(ExitStack):
             self._last_output = time.monotonic()
         polling = (hidden or self._mid_line) and any(map(_POLLING.search, waits))
         return bool(may_type and (reading or polling))
+
+    def _sleeps_through_input(self) -> bool:
+        """Then it was waiting for something else, and may discard the canary before it asks."""
+        return self._unread() and _wait_channels() == self._waits_when_typed and self._unread()
 
     def _mode(self) -> int:
         return int(termios.tcgetattr(self._slave)[tty.LFLAG])

@@ -29,6 +29,8 @@ class Tracer:
         self._processes: dict[int, Process] = {}
         self._by_thread: dict[int, Process] = {}
         self._leaving_alone: set[int] = set()
+        self._held: list[int] = []
+        """The threads that wait their turn to execute a program."""
         self._first_pid = 0
         self._watching = True
         self.doubts: list[str] = []
@@ -38,6 +40,22 @@ class Tracer:
         ptrace.seize(pid)
 
     def on_event(self, tid: int, status: int) -> None:
+        if tid in self._held:
+            self._held.remove(tid)
+        self._handle(tid, status)
+        while self._held and not self._must_wait():
+            first = self._held.pop(0)
+            if self._watching:
+                self._on_stop(first, 0)
+            ptrace.resume(first, 0, watch_calls=self._watching)
+
+    def _must_wait(self) -> bool:
+        """Were two forked children to execute at once, each would leave a page to the other."""
+        return self._watching and any(
+            each.executing and each.memory == "forked" for each in self._processes.values()
+        )
+
+    def _handle(self, tid: int, status: int) -> None:
         if not os.WIFSTOPPED(status):
             self._on_gone(tid)
             return
@@ -47,6 +65,8 @@ class Tracer:
             return
         if self._watching:
             self._on_stop(tid, event)
+        if tid in self._held:
+            return
         is_signal = not event and stop_signal != ptrace.SYSCALL_STOP
         ptrace.resume(tid, stop_signal if is_signal else 0, watch_calls=self._watching)
 
@@ -93,7 +113,9 @@ class Tracer:
         elif call in ("execve", "execveat"):
             # A search along PATH tries many names, and only the last discards this memory.
             may_run = call == "execveat" or process.can_run(arguments[0])
-            if may_run and process.memory != "borrowed":
+            if may_run and process.memory == "forked" and self._must_wait():
+                self._held.append(tid)
+            elif may_run and process.memory != "borrowed":
                 self._inspect(process, process.memory == "forked")
                 process.executing = tid
         elif call == "socketcall" and arguments[0] == _SOCKETCALL_CONNECT:
@@ -125,9 +147,6 @@ class Tracer:
         # The first process is a copy of this one, and holds nothing of the command's.
         if pid == self._first_pid or (parent and parent.lending):
             process.memory = "borrowed"
-        elif parent and parent.memory == "forked":
-            # Were both to execute a program at once, each would leave a page to the other.
-            parent.memory = "own"
         process.open()
         return process
 

@@ -72,7 +72,7 @@ def command(
 
 def _gather(saved: tuple[Path, ...], stale_after: float, form: str | None) -> "Report":
     from memaudit.history.store import load_results
-    from memaudit.history.timeline import host_of
+    from memaudit.history.timeline import host_of, in_order
     from memaudit.history.trials import Trial, load_trials
     from memaudit.render.report import build_report, load_saved
 
@@ -80,9 +80,12 @@ def _gather(saved: tuple[Path, ...], stale_after: float, form: str | None) -> "R
     loaded = loaded if saved else [*load_results(), *load_trials()]
     results = [each for each in loaded if not isinstance(each, Trial)]
     trials = [each for each in loaded if isinstance(each, Trial)]
-    if not results and not (trials and form in (None, "html", "json")):
+    shows_trials = form in (None, "html", "json")
+    if saved and trials and not shows_trials:
+        raise MemauditError(f"{form} has no place for a retention trial: use html or json")
+    if not results and not (trials and shows_trials):
         raise MemauditError("no scan is recorded yet: run `memaudit daily`, or `scan --record`")
     if form == "junit" and not saved:
         # A build fails on what is there now, not on what was there last month.
-        results = list({host_of(result): result for result in results}.values())
+        results = list({host_of(result): result for result in in_order(results)}.values())
     return build_report(results, stale_after, trials=trials)

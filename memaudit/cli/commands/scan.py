@@ -61,7 +61,7 @@ def command(
     from memaudit import runs
     from memaudit.audits.needles import Query
 
-    check_page(html)
+    check_page(html, target["image"], *secret_files)
     if vmlinux:
         vmlinux.open("rb").close()
     if target["image"] == Path("-") in secret_files:

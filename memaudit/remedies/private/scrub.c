@@ -14,6 +14,7 @@
 #include <sys/mman.h>
 #include <sys/select.h>
 #include <time.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #define PAGE ((uintptr_t)4096) /* memaudit runs on no other size */
@@ -191,6 +192,29 @@ BEFORE(select, IS_LONG(t), int, (int n, fd_set *r, fd_set *w, fd_set *e, struct 
        (n, r, w, e, t))
 BEFORE(pselect, IS_LONG(t), int, (int n, fd_set *r, fd_set *w, fd_set *e, span t, mask m),
        (n, r, w, e, t, m))
+
+/* Below a coroutine's stack that is a local array lie the frames that will be resumed. */
+static void note_context(const ucontext_t *context)
+{
+    uintptr_t stack = (uintptr_t)context->uc_stack.ss_sp;
+
+    if (stack >= thread.low && stack < thread.high)
+        thread.high = 0;
+}
+
+int swapcontext(ucontext_t *from, const ucontext_t *to)
+{
+    NEXT(swapcontext);
+    note_context(to);
+    return next(from, to);
+}
+
+int setcontext(const ucontext_t *to)
+{
+    NEXT(setcontext);
+    note_context(to);
+    return next(to);
+}
 
 struct start {
     void *(*routine)(void *);

@@ -13,7 +13,7 @@ from typing import Self
 from memaudit.audits.invoker import Invoker, sudo_invoker
 from memaudit.audits.verify.canary import ByFile
 from memaudit.audits.verify.launch import Launch
-from memaudit.audits.verify.session import Request, Session
+from memaudit.audits.verify.session import CUT_SHORT, Request, Session
 from memaudit.errors import MemauditError
 from memaudit.linux.access import require_root
 from memaudit.linux.tools import require_tool
@@ -77,7 +77,8 @@ class PrivateSession:
         self._janitor.begin()
         session = Session(replace(request, adjust=self._adjust), self._await_last_process, None)
         command = session.run()
-        self.doubts += session.doubts
+        # However it ends, all of it is erased.
+        self.doubts += [each for each in session.doubts if each != CUT_SHORT]
         self._erase()
         return command
 

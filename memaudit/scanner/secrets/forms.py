@@ -5,6 +5,7 @@ Encoding a whole secret in one call would leave it in Python's heap, for a live 
 
 from binascii import b2a_base64
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from string import ascii_letters, digits
 from typing import NamedTuple
 
@@ -29,9 +30,11 @@ def _byte_table(encoded: Iterable[str]) -> list[bytes]:
 _STANDARD, _URL_SAFE = (bytes.maketrans(b"+/", last_two) for last_two in (b"+/", b"-_"))
 _EVERY_BYTE = [bytes([value]) for value in range(256)]
 _WIDE = {"utf-16le": 2, "utf-16be": 2, "utf-32le": 4, "utf-32be": 4}
-_ASCII_TABLES = {name: [chr(value).encode(name) for value in range(128)] for name in _WIDE}
+_ASCII = 128
+_ASCII_TABLES = {name: [chr(value).encode(name) for value in range(_ASCII)] for name in _WIDE}
 # Fewer than the shortest secret.
 _BYTES_TO_BASE64_AT_ONCE = 6
+_ALPHANUMERIC = set(f"{ascii_letters}{digits}".encode())
 _HEX_TABLES = [_byte_table(format(value, case) for value in range(256)) for case in ("02x", "02X")]
 
 
@@ -51,6 +54,10 @@ _URL_TABLES = [
     _url_table("!*()", "+", "02x"),  # forms in .NET
     _url_table("~!*'()"),  # encodeURIComponent
     _url_table("~!*'();/?:@&=+$,#"),  # encodeURI
+    _url_table("~$&+,;="),  # passwords in Go's URLs
+    _url_table("~$&+:=@"),  # parts of a path in Go
+    _url_table("~!$%&'()*+,"),  # passwords in browsers' URLs
+    _url_table("~!$%&()*+,/:;=?@[\\]^`{|}"),  # queries in browsers
     [b"%" + each for each in _HEX_TABLES[1]],
 ]
 
@@ -60,27 +67,44 @@ def forms(secret: Secret) -> Iterator[Form]:
     value = secret.value
     yield Form("utf-8" if secret.is_text else "bytes", FRAGMENT, _through(_EVERY_BYTE, value))
     if secret.is_text:
+        count = _characters_in_a_fragment(value)
         for name, width in _WIDE.items():
-            yield Form(name, FRAGMENT * width, _encoded(value, name), width)
+            yield Form(name, max(count * width, FRAGMENT), _encoded(value, name), width)
     for table in _HEX_TABLES:
         yield Form("hex", FRAGMENT * 2, _through(table, value))
-    for table in _URL_TABLES:
+    # Most encoders agree on any one secret.
+    telling = bytes({*value} - _ALPHANUMERIC | {ord("a")})
+    for table in {b"".join(_through(each, telling)): each for each in _URL_TABLES}.values():
         # Even one of the same size may differ, by a + for a space.
         size = sum(map(len, _through(table, value)))
         if size > len(value) or ord(" ") in value:
             yield Form("url", FRAGMENT * size // len(value), _through(table, value))
     for alphabet in (_STANDARD, _URL_SAFE):
         for offset in range(3):
-            yield Form("base64", FRAGMENT * 4 // 3, _base64(value, offset, alphabet))
+            # One of its characters may depend on a neighbour.
+            yield Form("base64", FRAGMENT * 4 // 3 - 1, _base64(value, offset, alphabet))
 
 
-def _through(table: list[bytes], value: memoryview) -> Iterator[bytes]:
+def _characters_in_a_fragment(value: memoryview) -> int:
+    """The fewest that carry FRAGMENT bytes, wherever in the secret they start."""
+    if max(value) < _ASCII:
+        return FRAGMENT
+    ends = [0, *accumulate(len(each.encode()) for each in characters(value))]
+    enough = (
+        count
+        for count in range(1, FRAGMENT)
+        if all(end - start >= FRAGMENT for start, end in zip(ends, ends[count:], strict=False))
+    )
+    return next(enough, FRAGMENT)
+
+
+def _through(table: list[bytes], value: Iterable[int]) -> Iterator[bytes]:
     return map(table.__getitem__, value)
 
 
 def _encoded(value: memoryview, encoding: str) -> Iterator[bytes]:
-    if max(value) < len(table := _ASCII_TABLES[encoding]):
-        return _through(table, value)
+    if max(value) < _ASCII:
+        return _through(_ASCII_TABLES[encoding], value)
     return (each.encode(encoding) for each in characters(value))
 
 

@@ -16,7 +16,7 @@ from memaudit.scanner.secrets.forms import FRAGMENT
 from memaudit.scanner.secrets.grams import GramIndex, GramSieve
 from memaudit.scanner.secrets.growing import Matches, matches_around
 from memaudit.scanner.secrets.patterns import Patterns
-from memaudit.scanner.secrets.reading import Secrets
+from memaudit.scanner.secrets.reading import SHORTEST, Secrets
 from memaudit.scanner.tally import FIRST_SECRET, EdgePiece, Tally, make_hits
 from memaudit.scanner.window import Window
 from memaudit.sorting import sort_order
@@ -24,6 +24,8 @@ from memaudit.sorting import sort_order
 _SAMPLE_WIDTH = 5
 _WORDS_AT_ONCE = 32768
 _CANDIDATES_AT_ONCE = 4096
+# A page of one byte is tried against each place in a run.
+_RUNS_AT_AN_EDGE = 128
 
 
 class SecretMatcher:
@@ -35,6 +37,9 @@ class SecretMatcher:
         self._samples = GramSieve(patterns, _SAMPLE_WIDTH, samples, _WORDS_AT_ONCE)
         self._words = GramIndex(patterns, 8, patterns.gram_positions(8))
         self._halves = {8: self._words}
+        if patterns.skips_runs.any():
+            in_runs_too = patterns.gram_positions(8, runs_up_to=_RUNS_AT_AN_EDGE)
+            self._halves[8] = GramIndex(patterns, 8, in_runs_too)
         if patterns.sizes.min() < 16:
             self._halves[4] = GramIndex(patterns, 4, patterns.gram_positions(4, shorter_than=16))
 
@@ -49,6 +54,10 @@ class SecretMatcher:
                 return samples
             patterns.skips_runs[missed] = False
         name = secrets.items[patterns.secrets[missed][0]].name
+        if patterns.sizes[missed][0] < SHORTEST:
+            raise MemauditError(
+                f"{name} is too short to tell from chance: give 4 characters or more"
+            )
         raise MemauditError(f"{name} is nearly all 00 or FF bytes: give the part that is not")
 
     def match(self, window: Window, tally: Tally) -> None:
@@ -144,9 +153,12 @@ class SecretMatcher:
         return [each for each in pieces if 2 * each.size >= self.patterns.sizes[each.pattern]]
 
     def _halves_among(self, batches: Iterator[Matches]) -> Iterator[list[int]]:
+        patterns = self.patterns
         for matches in batches:
-            sizes, wholes = matches[:, 1], self.patterns.sizes[matches[:, 2]]
-            yield from matches[(sizes < wholes) & (wholes <= 2 * sizes)].tolist()
+            _, sizes, numbers, offsets = matches.T
+            wholes = patterns.sizes[numbers]
+            tells = patterns.bytes_in_runs(patterns.starts[numbers] + offsets, sizes) < sizes
+            yield from matches[tells & (sizes < wholes) & (wholes <= 2 * sizes)].tolist()
 
 
 def _thinned(patterns: Patterns, positions: Positions) -> Positions:

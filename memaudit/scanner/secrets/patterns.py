@@ -16,8 +16,8 @@ from memaudit.units import MIB
 
 # Lets a word be read at any byte of a pattern, forwards and backwards.
 _PADDING = 8
-# Its text, 2 UTF-16, 2 UTF-32, 2 hex, 10 URL and 6 base64 forms, at their longest.
-_GROWTH = 1 + 2 * 2 + 2 * 4 + 2 * 2 + 10 * 3 + 6 * 2
+# Its text, 2 UTF-16, 2 UTF-32, 2 hex, 14 URL and 6 base64 forms, at their longest.
+_GROWTH = 1 + 2 * 2 + 2 * 4 + 2 * 2 + 14 * 3 + 6 * 2
 # Memory is full of runs of one byte, so a long one in a secret is no evidence, in any form.
 _LONG_RUN = re.compile(rb"(.)\1{7}", re.DOTALL)
 _ENCODED_RUN = re.compile(rb"(.{1,4}?)\1{7,}", re.DOTALL)
@@ -70,8 +70,11 @@ class Patterns:
         in_runs_before = partial(np.interp, xp=self._run_edges, fp=self._run_totals)
         return np.asarray(in_runs_before(positions + sizes) - in_runs_before(positions), np.intp)
 
-    def gram_positions(self, width: int, shorter_than: int = MIB) -> Positions:
-        """Every place in the buffer where `width` bytes of one pattern start."""
+    def gram_positions(self, width: int, shorter_than: int = MIB, runs_up_to: int = 0) -> Positions:
+        """Every place in the buffer where `width` bytes of one pattern start.
+
+        A pattern's long runs are kept if they have no more than `runs_up_to` bytes in all.
+        """
         chosen = self.sizes < shorter_than
         positions = expand_runs(self.starts[chosen], self.sizes[chosen] - width + 1)
         # Runs of 00 or FF fill most of memory, and say nothing.
@@ -81,7 +84,8 @@ class Patterns:
             blank &= repeats[positions + offset]
         if self.skips_runs.any():
             in_run = self.bytes_in_runs(positions, width) == width
-            blank |= in_run & self.skips_runs[self.pattern_at(positions)]
+            skips = self.skips_runs & (self.bytes_in_runs(self.starts, self.sizes) > runs_up_to)
+            blank |= in_run & skips[self.pattern_at(positions)]
         return np.compress(~blank, positions)
 
     def pattern_at(self, positions: Positions) -> Positions:
