@@ -167,6 +167,6 @@ def test_a_report_replaces_a_report_and_no_image(memaudit, tmp_path):
 
 @pytest.mark.parametrize("order", [list, reversed])
 def test_of_two_scans_of_one_image_the_worse_gives_the_verdict(order):
-    found = busy_scan(0)
+    found = busy_scan(0, runs=1)
     clean = replace(found, verdict="clean", needles=[], owners=[], findings=[])
     assert build_report(order([found, clean])).verdict == "found"

@@ -114,8 +114,11 @@ static void start_programs_together(void) {
     copy(page, secret);
     explicit_bzero(secret, sizeof secret);
     pipe(go);
+    /* So many that the kernel is still copying them when the next child is read. */
+    static char *arguments[150000];
+    for (int n = 0; n < 149999; n++) arguments[n] = "";
     for (int n = 0; n < 4; n++)
-        if (!fork()) read(go[0], go, 1), execl("/bin/true", "true", NULL);
+        if (!fork()) read(go[0], go, 1), execv("/bin/true", arguments);
     explicit_bzero(page, 4096);
     write(go[1], "four", 4);
     while (wait(0) > 0) {}
