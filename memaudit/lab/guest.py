@@ -81,8 +81,12 @@ class Guest:
             self.output("sync")
         # Held still, so that a dying kernel's last words are not taken for the next boot's.
         self.qmp("stop")
-        self.qmp("system_reset")
         self._old_console = len(self.console)
+        self.qmp("system_reset")
+        # QEMU answers before it has reset anything.
+        self._agent.wait_until(
+            lambda: self.qmp("query-status")["status"] == "prelaunch", DEFAULT_TIMEOUT, "its reset"
+        )
         self.qmp("cont")
         self.wait_for_boot()
 
