@@ -31,7 +31,7 @@ FIRST_RULE = 2 << 48
 
 FORMS = (
     "plain", "pixels", "pixels-swapped", "packed-pixels-swapped", "decayed", "utf-8", "utf-16le",
-    "utf-16be", "utf-32le", "utf-32be", "hex", "url", "base64", "bytes", "rule",
+    "utf-16be", "utf-32le", "utf-32be", "hex", "url", "base64", "json", "bytes", "rule",
 )  # fmt: skip
 
 

@@ -1,5 +1,6 @@
 import base64
 import binascii
+import json
 import os
 import random
 import string
@@ -162,6 +163,16 @@ def test_equals_a_naive_search_for_copies_and_fragments(scan, seed):
 )
 def test_each_common_url_encoder_is_known(scan, secret, encoded):
     assert counts(scan(f"password={encoded}&next=1".encode(), secret.encode())) == [(1, 0)]
+
+
+@pytest.mark.parametrize(
+    "encoded",
+    [r"pä\"s/s&🔑1", json.dumps('pä"s/s&🔑1'), r"p\u00e4\"s\/s&\ud83d\udd111", r"pä\"s/s\u0026🔑1"],
+    ids=["JavaScript", "Python", "PHP", "Go"],
+)
+def test_each_common_json_encoder_is_known(scan, encoded):
+    result = scan(f"password: {encoded}, next: 1".encode(), 'pä"s/s&🔑1'.encode())
+    assert [(each.form, each.whole) for each in result.findings] == [("json", True)]
 
 
 @pytest.mark.parametrize("encode", [bytes, binascii.hexlify, base64.b64encode])

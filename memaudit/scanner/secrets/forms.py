@@ -3,6 +3,7 @@
 Encoding a whole secret in one call would leave it in Python's heap, for a live scan to find.
 """
 
+import json
 from binascii import b2a_base64
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
@@ -61,6 +62,15 @@ _URL_TABLES = [
     [b"%" + each for each in _HEX_TABLES[1]],
 ]
 
+# Whether an encoder escapes all that is not ASCII, and what else it does.
+_JSON_STYLES: list[tuple[bool, dict[str, str]]] = [
+    (False, {}),  # JavaScript
+    (True, {}),  # Python
+    (True, {"/": r"\/"}),  # PHP
+    (False, {each: rf"\u{ord(each):04x}" for each in "<>&"}),  # Go
+]
+_SAME_IN_JSON = set(range(ord(" "), ord("~") + 1)) - set(b'"\\/<>&')
+
 
 def forms(secret: Secret) -> Iterator[Form]:
     """Where two forms match the same bytes, the earlier one is reported."""
@@ -83,6 +93,10 @@ def forms(secret: Secret) -> Iterator[Form]:
         for offset in range(3):
             # One of its characters may depend on a neighbour.
             yield Form("base64", FRAGMENT * 4 // 3 - 1, _base64(value, offset, alphabet))
+    if secret.is_text and not _SAME_IN_JSON.issuperset(telling):
+        for style in _JSON_STYLES:
+            size = sum(map(len, _json(value, *style)))
+            yield Form("json", FRAGMENT * size // len(value), _json(value, *style))
 
 
 def _characters_in_a_fragment(value: memoryview) -> int:
@@ -106,6 +120,11 @@ def _encoded(value: memoryview, encoding: str) -> Iterator[bytes]:
     if max(value) < _ASCII:
         return _through(_ASCII_TABLES[encoding], value)
     return (each.encode(encoding) for each in characters(value))
+
+
+def _json(value: memoryview, only_ascii: bool, escapes: dict[str, str]) -> Iterator[bytes]:
+    for each in characters(value):
+        yield (escapes.get(each) or json.dumps(each, ensure_ascii=only_ascii)[1:-1]).encode()
 
 
 def _base64(value: memoryview, offset: int, alphabet: bytes) -> Iterator[bytes]:

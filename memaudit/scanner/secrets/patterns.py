@@ -16,8 +16,8 @@ from memaudit.units import MIB
 
 # Lets a word be read at any byte of a pattern, forwards and backwards.
 _PADDING = 8
-# Its text, 2 UTF-16, 2 UTF-32, 2 hex, 14 URL and 6 base64 forms, at their longest.
-_GROWTH = 1 + 2 * 2 + 2 * 4 + 2 * 2 + 14 * 3 + 6 * 2
+# Its text, 2 UTF-16, 2 UTF-32, 2 hex, 14 URL, 6 base64 and 4 JSON forms, at their longest.
+_GROWTH = 1 + 2 * 2 + 2 * 4 + 2 * 2 + 14 * 3 + 6 * 2 + 4 * 6
 # Memory is full of runs of one byte, so a long one in a secret is no evidence, in any form.
 _LONG_RUN = re.compile(rb"(.)\1{7}", re.DOTALL)
 _ENCODED_RUN = re.compile(rb"(.{1,4}?)\1{7,}", re.DOTALL)
