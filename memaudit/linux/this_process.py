@@ -42,9 +42,9 @@ def die_first_if_memory_runs_out() -> None:
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
+def uninterrupted(*also: signal.Signals) -> Iterator[None]:
     """Put off a request to end, so that something is never made without being owned."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, *also])
     try:
         yield
     finally:

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from multiprocessing import current_process, get_context
 
-from memaudit.linux.this_process import end_with_parent
+from memaudit.linux.this_process import end_with_parent, uninterrupted
 from memaudit.ranges import Range
 from memaudit.scanner.tally import Tally
 
@@ -34,7 +34,9 @@ def scan_parts(parts: list[Range], fast: ScanPart, careful: ScanPart, jobs: int)
         running: deque[Future[Tally]] = deque()
         for index in range(len(parts)):
             for part in parts[index + len(running) : index + 4 * jobs]:
-                running.append(pool.submit(_run, part))
+                # The first one forks the workers, which have our handlers until they have started.
+                with uninterrupted(signal.SIGINT, signal.SIGHUP):
+                    running.append(pool.submit(_run, part))
             yield running.popleft().result()
             done += 1
     except BrokenProcessPool:
@@ -50,6 +52,7 @@ def _start_worker(scan_part: ScanPart) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM, signal.SIGHUP])
     # A core dump would write the memory under audit to disk.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.disable()
