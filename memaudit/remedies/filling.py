@@ -34,8 +34,8 @@ from memaudit.remedies.shares import Share, shares
 from memaudit.remedies.unreached import Unreached
 from memaudit.units import KIB, MIB
 
-_LEAST_PASSES, _MOST_PASSES = 2, 12
-_FRUITLESS_PASSES = 3
+_LEAST_PASSES, _MOST_PASSES = 2, 14
+_FRUITLESS_PASSES = 4
 _SMALLEST_STEP, _LARGEST_STEP = 128 * KIB, 256 * MIB
 _HUGE_PAGE = 2 * MIB
 # The most that a CPU takes at once for one of its own lists.
@@ -61,7 +61,9 @@ def overwrite_free_memory(progress: Progress) -> Unreached:
     ways = itertools.cycle(
         (_take_in_page_tables, _take_anonymous, _take_anonymous, _take_in_page_tables)
     )
-    for take in itertools.islice(ways, _MOST_PASSES):
+    for _ in range(_MOST_PASSES):
+        is_stalled = left.count(unreached.size) == _FRUITLESS_PASSES - 1
+        take = _take_the_last_in_dentries if is_stalled else next(ways)
         remainder = unreached.size if len(left) >= _LEAST_PASSES else 0
         # On the third list, a CPU's own pages come before the rest.
         remainder += _LARGEST_BATCH if remainder or not left else 0
@@ -180,3 +182,10 @@ def _take_in_dentries(size: int) -> Iterator[Release]:
     """Each descriptor has one."""
     for _ in range(min(size // _DENTRY_SIZE, _MOST_DENTRIES)):
         yield partial(os.close, os.eventfd(0))
+
+
+def _take_the_last_in_dentries(size: int) -> Iterator[Release]:
+    """A small zone is used only at the very end, and has a third list too."""
+    if size > _LARGEST_BATCH:
+        return _take_anonymous(size)
+    return _take_in_dentries(size // _DENTRY_OVERHEAD)

@@ -123,7 +123,7 @@ def attempt(shell, case, trouble, seconds=0.0):
     shell(case.before)
     disturb = shlex.join(["python", "-S", str(DISTURB), trouble, str(seconds), case.script])
     if trouble == "full disk":
-        disturb = f"{FILL_THE_DISK}{disturb}; rm -r /scratch/filler"
+        disturb = f"{FILL_THE_DISK}{disturb}; status=$?; rm -r /scratch/filler; exit $status"
     seen = json.loads(shell(disturb))
     story = f"{trouble} after {seconds:.2f} s: {seen}"
     print(story)
