@@ -53,6 +53,15 @@ def _interrupt(*_: object) -> NoReturn:
     raise KeyboardInterrupt
 
 
+def _interrupt_again(ignored: "sys.UnraisableHookArgs") -> None:
+    """Python drops an interrupt that lands in a finaliser, as each import runs one."""
+    if isinstance(ignored.exc_value, KeyboardInterrupt):
+        signal.signal(signal.SIGALRM, _interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+    else:
+        sys.__unraisablehook__(ignored)
+
+
 def _leave(code: int) -> NoReturn:
     """Without taking the interpreter apart, which is slow and frees nothing that exit would not."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -66,6 +75,7 @@ def main() -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _interrupt)
+    sys.unraisablehook = _interrupt_again
     # We do no linear algebra, and its idle threads would spin on the scan's cores. Unlike
     # os.environ, putenv does not pass this on to an audited command.
     os.putenv("OPENBLAS_NUM_THREADS", "1")

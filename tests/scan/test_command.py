@@ -4,6 +4,7 @@ import lzma
 import os
 import pty
 import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -149,3 +150,19 @@ def test_an_empty_name_is_not_the_rules_of_the_current_folder(memaudit, tmp_path
 def test_lzma_of_any_level_is_not_taken_for_plain_memory(memaudit, tmp_path, level):
     (tmp_path / "image").write_bytes(lzma.compress(b"memory", lzma.FORMAT_ALONE, preset=level))
     assert memaudit("scan", tmp_path / "image").returncode == 3
+
+
+def test_an_interrupt_that_lands_in_a_finaliser_still_ends_the_command():
+    script = """
+import signal, time
+import memaudit.cli as cli
+
+class Finalised:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+cli.cli.invoke = lambda _: (Finalised() and None) or time.sleep(20)
+cli.main()
+"""
+    ended = subprocess.run([sys.executable, "-c", script, "doctor"], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (2, "memaudit: interrupted\n")

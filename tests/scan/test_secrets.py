@@ -175,6 +175,12 @@ def test_each_common_json_encoder_is_known(scan, encoded):
     assert [(each.form, each.whole) for each in result.findings] == [("json", True)]
 
 
+def test_a_few_escapes_are_no_fragment(scan):
+    secret = f"{string.ascii_letters}größe{string.digits}"
+    assert counts(scan(json.dumps("größer").encode(), secret.encode())) == [(0, 0)]
+    assert counts(scan(json.dumps(secret[-21:-4]).encode(), secret.encode())) == [(0, 1)]
+
+
 @pytest.mark.parametrize("encode", [bytes, binascii.hexlify, base64.b64encode])
 @pytest.mark.parametrize("filler", [b"\0", b"\xff"])
 def test_a_long_run_in_a_key_is_no_evidence(scan, encode, filler):

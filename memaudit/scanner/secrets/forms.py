@@ -95,8 +95,9 @@ def forms(secret: Secret) -> Iterator[Form]:
             yield Form("base64", FRAGMENT * 4 // 3 - 1, _base64(value, offset, alphabet))
     if secret.is_text and not _SAME_IN_JSON.issuperset(telling):
         for style in _JSON_STYLES:
-            size = sum(map(len, _json(value, *style)))
-            yield Form("json", FRAGMENT * size // len(value), _json(value, *style))
+            # A few escapes in a row, as any text may have, must not pass for a fragment.
+            added = sum(map(len, _json(value, *style))) - len(value)
+            yield Form("json", min(FRAGMENT + added, FRAGMENT * 6), _json(value, *style))
 
 
 def _characters_in_a_fragment(value: memoryview) -> int:
